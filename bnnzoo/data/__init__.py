@@ -1,0 +1,1 @@
+"""Reading tables, and checking and encoding X and y."""

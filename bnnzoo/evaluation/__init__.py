@@ -1,0 +1,1 @@
+"""Calibration, credible balls, scores, diagnostics and plots, on plain arrays."""

@@ -1,0 +1,1 @@
+"""Inference backends. Each sees a PyMC model and knows nothing of networks."""

@@ -1,0 +1,1 @@
+"""Seeds, errors, progress, workers and compile caches: what every other layer may use."""

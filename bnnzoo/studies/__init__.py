@@ -1,0 +1,1 @@
+"""Whatever fits many times: simulation studies, comparisons, calibration runs and tuning."""
