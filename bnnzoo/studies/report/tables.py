@@ -1,0 +1,70 @@
+"""A DataFrame as text: cells for a page, LaTeX, Markdown and a terminal. Names stay text in each."""
+
+import re
+from numbers import Integral, Real
+
+import numpy as np
+import pandas as pd
+
+MISSING = "–"
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"},
+    **{"±": r"$\pm$", "×": r"$\times$", "√": r"$\surd$", "²": "$^2$", "³": "$^3$", MISSING: "--"},
+}
+
+
+def cell(value: object) -> str:
+    """One value as a reader wants it: four significant digits, and a dash where it is missing."""
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return MISSING
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{int(value):,}"
+    if isinstance(value, Real):
+        number = float(value)
+        return f"{number:,.0f}" if 1000 <= abs(number) < 1e9 else f"{number:.4g}"
+    return " ".join(str(value).split())
+
+
+def cells(table: pd.DataFrame) -> tuple[list[str], list[list[str]], list[bool]]:
+    """The header, the rows, and whether each column holds numbers. An index that says something is kept."""
+    if any(table.index.names) or not pd.api.types.is_integer_dtype(table.index):
+        table = table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
+    header = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in table.columns]
+    rows = [[cell(value) for value in row] for row in table.itertuples(index=False)]
+    number = re.compile(rf"{MISSING}|-?(inf|\d[-+\d.,e%±()\[\] {MISSING}]*)")
+    return header, rows, [all(number.fullmatch(row[j]) for row in rows) for j in range(len(header))]
+
+
+def latex(table: pd.DataFrame) -> str:
+    """A `tabular` for the booktabs package."""
+    header, rows, numeric = cells(table)
+    escapes = str.maketrans(_LATEX)
+    head, *body = (" & ".join(text.translate(escapes) for text in row) + r" \\" for row in [header, *rows])
+    begin = r"\begin{tabular}{" + "".join("r" if right else "l" for right in numeric) + "}"
+    return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def markdown(table: pd.DataFrame) -> str:
+    """A pipe table."""
+    header, rows, numeric = cells(table)
+    entities = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "$": "&#36;", "~": "&#126;"})
+    escaped = [
+        [re.sub(r"([\\`*_|\[\]])", r"\\\1", text).translate(entities) for text in row]
+        for row in [header, *rows]
+    ]
+    escaped.insert(1, ["---:" if right else "---" for right in numeric])
+    return "".join(f"| {' | '.join(row)} |\n" for row in escaped)
+
+
+def text(table: pd.DataFrame) -> str:
+    """Aligned columns for a terminal."""
+    header, rows, numeric = cells(table)
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    layout = "  ".join(
+        f"{{:{'>' if right else '<'}{width}}}" for right, width in zip(numeric, widths, strict=True)
+    )
+    return "\n".join(layout.format(*row).rstrip() for row in [header, *rows])
