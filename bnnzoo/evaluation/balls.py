@@ -1,0 +1,141 @@
+"""Credible balls: the functions within some distance of the posterior mean."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bnnzoo.evaluation.arrays import Floats, as_draws, as_floats, as_weights
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.errors import InputError
+
+NORMS = ("l2", "sup")
+_BLOCK = 2_000_000  # Values handled at once, so that no copy of all the draws is made.
+
+
+@dataclass(frozen=True, eq=False)
+class Ball:
+    """The functions within `radius` of `center`.
+
+    Attributes
+    ----------
+    center : ndarray, shape (points,) or (points, classes)
+        The mean of the draws.
+    radius : float
+        The `prob` quantile of `distances`, or more in a bias-aware ball.
+    prob : float
+        The stated level.
+    norm : {"l2", "sup"}
+        The weighted root mean square, or the largest absolute value, over the points.
+    distances : ndarray, shape (draws,)
+        Each draw's distance to the centre.
+    warning : str or None
+        A sentence, where the data cannot vouch for the radius.
+    weights : ndarray, shape (points,), or None
+        Each point's share of the norm. The sup norm leaves out the points of weight zero.
+    scale : ndarray like `center`, or None
+        The pointwise SD, where differences are measured in units of it.
+    """
+
+    center: Floats = field(repr=False)
+    radius: float
+    prob: float
+    norm: str
+    distances: Floats = field(repr=False)
+    warning: str | None = None
+    weights: Floats | None = field(default=None, repr=False)
+    scale: Floats | None = field(default=None, repr=False)
+
+    def distance(self, f: ArrayLike) -> Any:
+        """The distance from the centre to `f`.
+
+        `f` holds a function's values at the ball's points, which gives a float, or a stack of such
+        functions along leading axes, which gives an array.
+        """
+        values, shape = as_floats("f", f), self.center.shape
+        if values.shape == (*shape, 1):
+            values = values[..., 0]
+        if values.shape[-len(shape) :] != shape:
+            raise InputError(
+                f"f has shape {values.shape}, but the ball's centre has shape {shape}. "
+                "Evaluate f at the points that the ball was built on."
+            )
+        found = self._distances(values.reshape(-1, *shape))
+        return float(found[0]) if values.shape == shape else found.reshape(values.shape[: -len(shape)])
+
+    def contains(self, f: ArrayLike, blowup: float = 1.0) -> Any:
+        """Whether `distance(f) <= blowup * radius`."""
+        return self.distance(f) <= checks.positive("blowup", blowup) * self.radius
+
+    def band(self, blowup: float = 1.0) -> tuple[Floats, Floats]:
+        """The lower and upper edges of a sup-norm ball: a band that holds whole curves at once."""
+        if self.norm != "sup":
+            raise InputError(
+                "An L2 ball bounds the average error, not the error at each point, so it has no band. "
+                'Build the ball with norm="sup".'
+            )
+        half = np.full(self.center.shape, checks.positive("blowup", blowup) * self.radius)
+        if self.scale is not None:
+            half *= self.scale
+        if self.weights is not None:
+            half[self.weights == 0] = np.inf
+        return self.center - half, self.center + half
+
+    def _distances(self, curves: Floats) -> Floats:
+        weights = as_weights(self.weights, len(self.center))
+        used = slice(None) if weights.all() else weights > 0
+        step = max(1, _BLOCK // self.center.size)
+        found = np.empty(len(curves))
+        for start in range(0, len(curves), step):
+            gap = np.abs(curves[start : start + step] - self.center)
+            if self.scale is not None:
+                gap /= self.scale
+            gap = gap.reshape(len(gap), len(weights), -1)[:, used]
+            found[start : start + step] = (
+                gap.max(axis=(1, 2))
+                if self.norm == "sup"
+                else np.sqrt((np.square(gap).mean(axis=2) * weights[used]).sum(axis=1))
+            )
+        return found
+
+
+def ball_from_draws(
+    draws: ArrayLike,
+    prob: float = 0.95,
+    norm: str = "l2",
+    *,
+    weights: ArrayLike | None = None,
+    scaled: bool = False,
+) -> Ball:
+    """The ball around the draws' mean that holds a share `prob` of them.
+
+    Parameters
+    ----------
+    draws : array, shape (draws, points), (chain, draw, points) or (chain, draw, points, class)
+        Draws of the function. With classes, the norm runs over points and classes alike.
+    prob : float
+        The level.
+    norm : {"l2", "sup"}
+        `sqrt(sum_i w_i (f_i - c_i)^2)` or `max_i |f_i - c_i|`.
+    weights : array, shape (points,), optional
+        The `w_i`, rescaled to sum to one. Equal by default.
+    scaled : bool
+        Divide each difference by the draws' SD at that point.
+    """
+    prob, norm = checks.probability("prob", prob), checks.choice("norm", norm, NORMS)
+    values = as_draws(draws, classes=True)
+    center = values.mean(axis=0)
+    shares = None if weights is None else as_weights(weights, len(center))
+    # The floor keeps rounding error at a point where all draws agree from counting as a deviation.
+    scale = np.maximum(values.std(axis=0), 1e-12 * np.abs(center) + 1e-150) if scaled else None
+    ball = Ball(center, 0.0, prob, norm, np.empty(0), weights=shares, scale=scale)
+    distances = ball._distances(values)
+    return replace(ball, radius=float(np.quantile(distances, prob)), distances=distances)
+
+
+def blowups(n: int) -> dict[str, float]:
+    """Casara's four factors for the radius, by name. `n` counts all rows, the network's included."""
+    log = math.log(checks.count("n", n, minimum=2))
+    return {"1": 1.0, "sqrt(ln n)": math.sqrt(log), "ln n": log, "(ln n)^3": log**3}

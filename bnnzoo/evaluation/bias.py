@@ -1,0 +1,96 @@
+"""Raising a credible ball's radius by the bias that out-of-fold residuals reveal."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bnnzoo.evaluation.arrays import Floats, as_floats, as_weights
+from bnnzoo.evaluation.balls import Ball
+from bnnzoo.evaluation.neighbours import HeldOut, shared_errors
+from bnnzoo.evaluation.scores import mean_and_error
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.errors import InputError
+
+_DETECTED = 2.5  # Standard errors by which a shared error must stand out from pure noise.
+_VISIBLE = 0.5  # Neighbours that see less of an error than this are too far apart to rely on.
+_LEAST_VISIBLE = 0.1
+
+
+def widen_for_bias(
+    ball: Ball,
+    X: ArrayLike,
+    members: Sequence[HeldOut],
+    networks: ArrayLike,
+    *,
+    noise: float | None = None,
+) -> Ball:
+    """The L2 ball of a cross-fitted posterior, with its radius R0 raised where the fit is biased.
+
+    With unknown noise, `R^2 = max(R0^2, min(R0^2 + U - A, C))`. U is an upper bound on the squared error
+    that neighbouring rows share, or 0 if none is detected. A is the variance between the members'
+    networks, which R0 already counts. C is an upper bound on the mean squared residual. With known noise,
+    `R^2 = max(R0^2, C - noise^2)`. The bounds are one-sided, at the ball's level.
+
+    Parameters
+    ----------
+    ball : Ball
+        Unscaled, in the L2 norm, on points spread as the rows of X are.
+    X : array, shape (n, columns)
+        All training rows, as numbers.
+    members : sequence of HeldOut
+        Each member's out-of-fold record.
+    networks : array, shape (members, points)
+        Each member's network at the ball's points.
+    noise : float, optional
+        The noise's SD, if it is known.
+
+    Returns
+    -------
+    Ball
+        Its `warning` is set where the rows are too far apart for neighbours to reveal bias. Structure finer
+        than the rows' spacing looks like noise, and is missed without a warning unless `noise` is given.
+    """
+    from scipy.special import ndtri
+
+    inputs, curves = as_floats("X", X), as_floats("networks", networks)
+    if ball.norm != "l2" or ball.scale is not None or ball.center.ndim != 1:
+        raise InputError("Only an unscaled L2 ball around one function can be widened for bias.")
+    if curves.shape != (len(members), len(ball.center)):
+        raise InputError(f"networks must have shape {(len(members), len(ball.center))}, not {curves.shape}.")
+    if min(len(member.rows) for member in members) < 2:
+        raise InputError("A bias-aware ball needs at least 2 held-out rows for each member. Use more rows.")
+
+    z = float(ndtri(ball.prob))
+    mean_square, error = mean_and_error(_squared_residuals(members, len(inputs)))
+    ceiling, floor = mean_square + z * error, ball.radius**2
+    if noise is not None:
+        return replace(ball, radius=math.sqrt(max(floor, ceiling - checks.positive("noise", noise) ** 2)))
+
+    scales = list(shared_errors(inputs.reshape(len(inputs), -1), members))
+    bounds = [
+        (scale.estimate + z * scale.se) / min(max(scale.visible, _LEAST_VISIBLE), 1)
+        for scale in scales
+        if scale.estimate > _DETECTED * scale.null_se and (scale.k == 1 or scale.visible >= _VISIBLE)
+    ]
+    counted = float(curves.var(axis=0) @ as_weights(ball.weights, len(ball.center)))
+    square = max(floor, min(floor + max(bounds, default=0.0) - counted, ceiling))
+    warning = None
+    if scales[0].visible < _VISIBLE and square < ceiling:
+        warning = (
+            f"The rows are too far apart to tell bias from noise: nearest neighbours see only "
+            f"{max(scales[0].visible, 0):.0%} of an error. The true error may be as large as "
+            f"{math.sqrt(ceiling):.3g}, against a radius of {math.sqrt(square):.3g}. "
+            "Use more rows or fewer inputs, or give the noise's SD if you know it."
+        )
+    return replace(ball, radius=math.sqrt(square), warning=warning)
+
+
+def _squared_residuals(members: Sequence[HeldOut], size: int) -> Floats:
+    """One value per held-out row: a row that several members held out has the same noise in each."""
+    rows = np.concatenate([member.rows for member in members])
+    squares = np.square(as_floats("residuals", np.concatenate([member.residuals for member in members])))
+    counts = np.bincount(rows, minlength=size)
+    return np.bincount(rows, squares, size)[counts > 0] / counts[counts > 0]

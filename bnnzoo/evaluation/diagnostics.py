@@ -1,0 +1,180 @@
+"""Whether draws can be trusted: R-hat and ESS for Markov chains, Pareto k for approximations."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bnnzoo.evaluation.arrays import Floats
+from bnnzoo.runtime.errors import InputError
+
+RHAT_LIMIT = 1.02  # The worst of some 50 points exceeds the usual 1.01 by chance.
+ESS_PER_CHAIN = 100
+ESS_ENOUGH = 400
+PARETO_LIMIT = 0.7
+_FEWEST_DRAWS = 8  # Two halves of the four that ArviZ needs.
+_FEWEST_RATIOS = 25  # A fifth of them is the shortest tail that ArviZ fits.
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The verdict on one fit.
+
+    Attributes
+    ----------
+    problems : tuple of str
+        What failed, each a sentence with advice.
+    rhat, ess : float or None
+        The worst over the function's points. None where they mean nothing, as for independent draws.
+    pareto_k : float or None
+        For an approximation, the tail shape of its importance ratios. Above 0.7 it is far from the posterior.
+    notes : tuple of str
+        Remarks that do not fail the fit.
+    """
+
+    problems: tuple[str, ...] = ()
+    rhat: float | None = None
+    ess: float | None = None
+    pareto_k: float | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        """Whether no check failed."""
+        return not self.problems
+
+    @property
+    def verdict(self) -> str:
+        """One of "converged", "approximate" and "not converged"."""
+        if not self.ok:
+            return "not converged"
+        return "approximate" if self.rhat is None else "converged"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values that strict JSON takes: an infinite figure becomes text."""
+        figures = {name: getattr(self, name) for name in ("rhat", "ess", "pareto_k")}
+        stored = {k: v if v is None else float(v) if math.isfinite(v) else str(v) for k, v in figures.items()}
+        return {"problems": list(self.problems), **stored, "notes": list(self.notes)}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        rhat, ess, k = (
+            None if stored.get(n) is None else float(stored[n]) for n in ("rhat", "ess", "pareto_k")
+        )
+        return cls(tuple(stored["problems"]), rhat, ess, k, tuple(stored.get("notes", ())))
+
+    def __str__(self) -> str:
+        figures = (("R-hat", self.rhat, ".3f"), ("ESS", self.ess, ",.0f"), ("Pareto k", self.pareto_k, ".2f"))
+        shown = ", ".join(f"{name} {value:{form}}" for name, value, form in figures if value is not None)
+        head = f"{self.verdict} ({shown})" if shown else self.verdict
+        return "\n".join([head, *(f"  - {line}" for line in (*self.problems, *self.notes))])
+
+
+def chain_diagnostics(values: ArrayLike) -> Diagnostics:
+    """Judge Markov chains by ArviZ's rank R-hat and the lesser of bulk and tail ESS, worst over points.
+
+    Parameters
+    ----------
+    values : array, shape (chain, draw, ...)
+        The function's values. A point that is the same in every draw is ignored. Chains are split in
+        halves, so one chain is compared with itself.
+    """
+    draws = np.asarray(values, dtype=float)
+    if draws.ndim < 2 or draws.size == 0:
+        raise InputError(f"values must have shape (chain, draw, point), not {draws.shape}.")
+    chains, length = draws.shape[:2]
+    draws = draws.reshape(chains, length, -1)
+    if not np.isfinite(draws).all():
+        return _failed("Some draws are NaN or infinite. Standardise the data, or use a tighter prior.")
+    if length < _FEWEST_DRAWS:
+        return _failed(
+            f"{length} draws a chain are too few to judge convergence. Raise draws to 500 or more."
+        )
+    stuck = np.flatnonzero((draws == draws[:, :1]).all(axis=(1, 2)))
+    if stuck.size:
+        which = f"Chain {stuck[0]}" if stuck.size == 1 else f"Chains {', '.join(map(str, stuck))}"
+        problem = f"{which} never moved, so every proposal was rejected. Raise tune, or try another backend."
+        return Diagnostics((problem,), rhat=math.inf, ess=0.0)
+
+    rhats, sizes = rhat_and_ess(draws[:, :, np.ptp(draws, axis=(0, 1)) > 0])
+    rhat, ess = float(rhats.max()), float(sizes.min())
+    needed = min(ESS_PER_CHAIN * chains, ESS_ENOUGH)
+    problems = []
+    if rhat > RHAT_LIMIT:
+        who = "The chains" if chains > 1 else "The two halves of the chain"
+        problems.append(
+            f"{who} disagree on the function: R-hat is {rhat:.3f}, above {RHAT_LIMIT}. "
+            "Raise tune and draws, or try another backend."
+        )
+    if ess < needed:
+        problems.append(
+            f"The effective sample size is {math.floor(ess)}, below {needed}, so intervals are noisy. "
+            "Raise draws, or try another backend."
+        )
+    return Diagnostics(tuple(problems), rhat, ess)
+
+
+def _failed(problem: str) -> Diagnostics:
+    return Diagnostics((problem,))
+
+
+def rhat_and_ess(draws: Floats) -> tuple[Floats, Floats]:
+    """Rank R-hat and min(bulk, tail) ESS at each point of finite draws (chain, draw, point).
+
+    These are ArviZ's figures. Only the ranking is done here, for all points at once, since ArviZ
+    spends most of its time ranking each point three times over.
+    """
+    from arviz_stats.base import array_stats
+
+    half = draws.shape[1] // 2
+    split = np.ascontiguousarray(np.concatenate([draws[:, :half], draws[:, -half:]]).transpose(2, 0, 1))
+    bulk = _normal_scores(split)
+    folded = _normal_scores(np.abs(split - np.median(split, axis=(1, 2), keepdims=True)))
+    tails = [split <= edge[:, None, None] for edge in np.quantile(draws, [0.05, 0.95], axis=(0, 1))]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rhat = np.fmax(*(array_stats.rhat(part, method="identity") for part in (bulk, folded)))
+        ess = np.min([array_stats.ess(part, method="identity") for part in (bulk, *tails)], axis=0)
+    return np.where(np.isnan(rhat), np.inf, rhat), np.nan_to_num(ess)
+
+
+def _normal_scores(split: Floats) -> Floats:
+    """Each point's values replaced by the normal quantiles of their ranks, ties sharing the mean rank."""
+    from scipy.special import ndtri
+
+    flat = split.reshape(len(split), -1)
+    size = flat.shape[1]
+    by_half_rank = ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
+    scores = np.empty_like(flat)
+    for row, out in zip(flat, scores, strict=True):
+        _, group, counts = np.unique(row, return_inverse=True, return_counts=True)
+        out[:] = by_half_rank[2 * np.cumsum(counts) - counts - 1][group]
+    return scores.reshape(split.shape)
+
+
+def pareto_k(log_ratios: ArrayLike) -> float | None:
+    """The Pareto shape k of the ratios `log p - log q` at draws from an approximation q, by ArviZ's PSIS.
+
+    Below 0.5 q is close to p, and above 0.7 it misses mass that p has. Equal ratios mean that q is exact,
+    and give 0. Fewer than 25 ratios give None, and NaN or +inf among them gives infinity.
+    """
+    from arviz_stats.base import array_stats
+
+    ratios = np.asarray(log_ratios, dtype=float).ravel()
+    if ratios.size < _FEWEST_RATIOS:
+        return None
+    top = ratios.max()
+    if not np.isfinite(top):
+        return math.inf
+    gaps = np.sort(top - ratios)
+    if gaps[ratios.size // 5 - 1] <= 1e-6 + 1e-12 * abs(top):
+        return 0.0
+    try:
+        with np.errstate(all="ignore"):
+            k = float(array_stats.psislw(gaps)[1])  # It takes minus the log ratios.
+    except ValueError:  # The largest ratios are all equal, so they are bounded.
+        return 0.0
+    return math.inf if math.isnan(k) else k  # NaN: one ratio dwarfs the rest, which underflow.
