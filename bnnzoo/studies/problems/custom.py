@@ -17,11 +17,11 @@ class FunctionProblem(Simulated):
 
     formula: Callable[..., Any]
     label: str
-    dimension: int
     bounds: tuple[float, float]
     response: str
     noise: float
     varies: bool
+    dimension: int = 1
     draw: int = 0
 
     @property
@@ -92,9 +92,9 @@ def from_function(
     return FunctionProblem(
         function,
         name or getattr(function, "__name__", "custom").replace("<lambda>", "custom"),
-        checks.count("dimension", dimension),
         (float(bounds[0]), float(bounds[1])),
         response,
         checks.positive("noise", 1.0 if noise is None else noise),
         varies,
+        checks.count("dimension", dimension),
     )
