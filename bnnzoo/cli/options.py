@@ -1,0 +1,168 @@
+"""The options that commands share, and the tables, models and backends that they stand for."""
+
+import argparse
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from bnnzoo.runtime.errors import InputError, unknown
+from bnnzoo.runtime.limits import LIMITS
+from bnnzoo.runtime.registry import discover
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bnnzoo.data.table import Table
+
+MODEL_SETTINGS = ("prior", "likelihood", "hidden", "activation")
+BACKEND_SETTINGS = ("draws", "tune", "chains")
+_READING = ("sep", "decimal", "encoding", "header", "sheet")
+
+
+def add_limit_options(parser: argparse.ArgumentParser) -> None:
+    """Add a `--max-...` flag for each limit."""
+    group = parser.add_argument_group("limits")
+    for limit in LIMITS:
+        meaning = f"{limit.meaning} (default {limit.default:,})"
+        group.add_argument(limit.flag, dest=limit.variable, metavar="N", help=meaning)
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    """Add DATA, the options that settle how it is read, and the limits."""
+    parser.add_argument("data", metavar="DATA", help="a CSV, TSV, xlsx or Parquet file; - for standard input")
+    add = parser.add_argument_group("reading the file (all detected, unless given)").add_argument
+    add("--sep", metavar="CHAR", help="what separates cells: a character, tab or space")
+    add("--decimal", metavar="MARK", help="the decimal mark: point or comma")
+    add("--encoding", metavar="NAME", help="the text encoding, such as cp1250")
+    add("--header", metavar="LINE", help="the line with the column names, counted from 1, or none")
+    add("--sheet", metavar="NAME", help="the sheet of an xlsx file")
+    add("--na", metavar="TEXT", action="append", help="another marker of a missing value; may be repeated")
+    add_limit_options(parser)
+
+
+def add_table_options(parser: argparse.ArgumentParser, *, require_target: bool = True) -> None:
+    """Add DATA, `--target`, the choice of columns, `--missing`, and the reading options."""
+    add = parser.add_argument_group(
+        "columns (by name, or by position: 1 is the first, -1 the last)"
+    ).add_argument
+    add("--target", metavar="COLUMN", required=require_target, help="the column to predict")
+    add("--features", metavar="A,B", action="append", help="the inputs (default: all the other columns)")
+    add("--ignore", metavar="A,B", action="append", help="columns to leave out")
+    add(
+        "--categorical",
+        metavar="A,B",
+        action="append",
+        help="columns of categories, even if they are numbers",
+    )
+    add(
+        "--missing",
+        choices=("refuse", "drop", "impute"),
+        default="refuse",
+        help="refuse missing values (default), drop their rows, or impute the median or commonest level",
+    )
+    add_reading_options(parser)
+
+
+def _widths(text: str) -> tuple[int, ...]:
+    try:
+        return () if text.lower() == "none" else tuple(int(width) for width in text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give widths such as 50,50, or none, not {text!r}") from None
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """Add the choice of model, the seed and the backends' settings. `--inference` is the command's own."""
+    add = parser.add_argument_group("model (`bnnzoo list` shows every name)").add_argument
+    add("--model", metavar="NAME", help="such as last-layer, full-network or cross-fit")
+    add("--prior", metavar="NAME", help="such as normal or spike-and-slab")
+    add("--likelihood", metavar="NAME", help="such as student-t or poisson (default: chosen from the target)")
+    add("--hidden", metavar="W,W", type=_widths, help="hidden layers' widths, or none for a linear model")
+    add("--activation", metavar="NAME", help="such as relu or tanh; or one for each layer, as A,B")
+    add("--seed", metavar="S", type=int, help="fixes every random choice (default: drawn, and reported)")
+    add("--draws", metavar="N", type=int, help="draws to keep, in each chain")
+    add("--tune", metavar="N", type=int, help="tuning steps, in each chain")
+    add("--chains", metavar="N", type=int, help="number of chains")
+
+
+def given(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
+    """Those of the options `names` that the user gave."""
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+
+
+def read_data(args: argparse.Namespace, path: str | None = None, like: Any = None) -> "Table":
+    """Read `path`, or DATA, with the reading options in `args`. `like` is an `Expected` or None."""
+    from bnnzoo.data.reader import read
+    from bnnzoo.data.table import Reading
+
+    lists = {name: tuple(value) for name, value in given(args, ("na", "categorical")).items()}
+    return read(args.data if path is None else path, Reading(**given(args, _READING), **lists), like)
+
+
+def read_xy(args: argparse.Namespace, path: str | None = None) -> tuple["pd.DataFrame", "pd.Series"]:
+    """The inputs and target in DATA or, typed and named as DATA's are, in the file `path`.
+
+    Rows are indexed by their line in the file. Missing values are left for `missing=args.missing`.
+    """
+    from bnnzoo.data.table import Expected
+
+    table = read_data(args)
+    X, y = table.select(args.target, args.features, args.ignore)
+    if path is not None:
+        table = read_data(args, path, Expected.of(X.assign(**{str(y.name): y})))
+        X, y = table.frame[X.columns], table.frame[y.name]
+    table.warn([*X.columns, y.name])
+    return X, y
+
+
+def _named(what: str, package: str, name: str) -> Any:
+    known, key = discover(package), name.strip().lower().replace("_", "-")
+    if key not in known:
+        raise unknown(what, name, known)
+    return known[key]
+
+
+def _network(args: argparse.Namespace) -> Any:
+    from bnnzoo.models.networks.mlp import MLP
+
+    settings = given(args, ("hidden", "activation"))
+    if args.hidden == ():
+        if args.activation is not None:
+            raise InputError("--activation has nothing to act on with --hidden none.")
+        return None
+    if "," in settings.get("activation", ""):
+        settings["activation"] = tuple(args.activation.split(","))
+    return MLP(**settings)
+
+
+def build_model(args: argparse.Namespace, default: str) -> Any:
+    """The model that `--model`, or else `default`, names. A setting that it does not have is refused."""
+    kind = _named("model", "bnnzoo.models", args.model or default)
+    fields = {field.name for field in dataclasses.fields(kind)}
+    if "last_layer" in fields:
+        return kind(last_layer=build_model(argparse.Namespace(**{**vars(args), "model": None}), "last-layer"))
+    settings = {}
+    for option, value in given(args, MODEL_SETTINGS).items():
+        field = option if option in ("prior", "likelihood") else "network"
+        if field not in fields:
+            raise InputError(f"The {kind.name} model takes no --{option}. Leave it out, or change --model.")
+        if field == "network":
+            settings[field] = _network(args)
+        else:
+            settings[field] = _named(option, f"bnnzoo.models.{option}s", value)()
+    return kind(**settings)
+
+
+def build_backends(names: Sequence[str], args: argparse.Namespace) -> list[Any]:
+    """The named backends, each with the settings that it has. A setting that none has is refused."""
+    kinds = [_named("inference backend", "bnnzoo.inference", name) for name in names]
+    takes = [[name for name in BACKEND_SETTINGS if name in inspect.signature(k).parameters] for k in kinds]
+    for option in given(args, BACKEND_SETTINGS):
+        if not any(option in taken for taken in takes):
+            raise InputError(f"--{option} does not apply to {' or '.join(names)}. Leave it out.")
+    return [kind(**given(args, taken)) for kind, taken in zip(kinds, takes, strict=True)]
+
+
+def build_backend(name: str, args: argparse.Namespace) -> Any:
+    """The named backend. A setting that it does not have is refused."""
+    return build_backends([name], args)[0]

@@ -1,0 +1,141 @@
+"""One input column: deciding whether it holds numbers or categories, and coding its values."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from bnnzoo.data import looks
+from bnnzoo.data.frames import listed, row_name
+from bnnzoo.runtime.errors import DataWarning, InputError, warn
+
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+
+def level_name(value: object) -> str:
+    """A category as text, such that 2, 2.0 and "2" are one level."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def numbers_in(values: pd.Series) -> np.ndarray | None:
+    """`values` as floats, NaN where missing, or None unless all are numbers or booleans."""
+    if values.dtype.kind not in "biuf":
+        if values.dtype.kind != "O":
+            return None
+        values = values.astype(object)
+        kind = pd.api.types.infer_dtype(values.dropna())
+        mixed = kind.startswith("mixed") and all(isinstance(v, Real | Decimal) for v in values.dropna())
+        if kind not in _NUMERIC and not mixed:
+            return None
+    return values.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def _levels_in(values: pd.Series) -> tuple[np.ndarray, list[str]]:
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError as error:
+        raise InputError(
+            f"Column {values.name!r} holds lists or other containers. Each cell must be a number or a label."
+        ) from error
+    return codes, [level_name(value) for value in distinct]
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one source column is encoded.
+
+    Attributes
+    ----------
+    levels
+        None for numbers and booleans. Otherwise the sorted categories: more than two get an indicator
+        each, and two share one, which is 1 for the last.
+    fill
+        What stands in for a missing value: the median, or the position of the commonest level.
+    """
+
+    name: str
+    levels: tuple[str, ...] | None
+    fill: float
+
+    @property
+    def indicated(self) -> range:
+        """The positions of the levels that get an indicator column."""
+        k = len(self.levels or ())
+        return range(k) if k != 2 else range(1, 2)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of this column's encoded columns."""
+        if self.levels is None:
+            return [self.name]
+        return [f"{self.name}={self.levels[j]}" for j in self.indicated]
+
+    def codes(self, values: pd.Series) -> np.ndarray:
+        """Each row's number, or its level's position; NaN where it is missing. Shape (rows,)."""
+        if self.levels is None:
+            numbers = numbers_in(values)
+            if numbers is None:
+                at = looks.first_word(values) or 0
+                raise InputError(
+                    f"Column {self.name!r} held numbers in training, but {row_name(values.index, at)} "
+                    f"holds {values.iloc[at]!r}. Correct it, or convert the column to numbers."
+                )
+            return numbers
+        codes, seen = _levels_in(values)
+        positions = pd.Index(self.levels).get_indexer(pd.Index(seen))
+        if (positions < 0).any():
+            first = int(np.argmax(positions < 0))
+            raise InputError(
+                f"Column {self.name!r} has the level {seen[first]!r} in "
+                f"{row_name(values.index, int(np.argmax(codes == first)))}, which was not seen in training. "
+                f"Known levels: {listed(self.levels)}. Change it to one of those, leave such rows out, "
+                "or fit again with rows that have it."
+            )
+        return np.append(positions, np.nan)[codes]
+
+
+def _check_text(values: pd.Series, levels: int) -> None:
+    """Refuse text that is unlikely to be meant as categories."""
+    name = values.name
+    leave = f"leave it out (--ignore {name!r})"
+    insist = f'declare it categorical (--categorical {name!r}, or .astype("category") in Python)'
+    if looks.like_numbers(values):
+        at = looks.first_word(values)
+        odd = "is stored as text" if at is None else f"{row_name(values.index, at)} holds {values.iloc[at]!r}"
+        if levels > looks.FEW_LEVELS:
+            raise InputError(
+                f"Column {name!r} looks numeric, but {odd}. Make it numbers (--na names a marker for missing "
+                f"values; bnnzoo.read_table reads any style of number), {leave}, or {insist}."
+            )
+        if at is not None:
+            warn(f"Column {name!r} is encoded as {levels} categories, since {odd}.", DataWarning)
+    elif looks.mostly_distinct(levels, int(values.count())):
+        raise InputError(
+            f"Column {name!r} looks like an identifier or free text, with {levels:,} distinct values in "
+            f"{len(values):,} rows. Either {leave}, or {insist}."
+        )
+
+
+def learn_column(values: pd.Series) -> Column:
+    """The encoding of a training column that has at least one value, under the name `values.name`."""
+    name, declared = str(values.name), isinstance(values.dtype, pd.CategoricalDtype)
+    if values.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: split column {name!r} into real and imaginary parts.")
+    numbers = None if declared else numbers_in(values)
+    if numbers is not None:
+        return Column(name, None, float(np.nanmedian(numbers)))
+    if not declared and looks.like_dates(values):
+        raise InputError(
+            f"Column {name!r} holds dates or times, such as {str(values.dropna().iloc[0])!r}. Turn them into "
+            f"numbers, such as days since a start, or leave the column out (--ignore {name!r})."
+        )
+    codes, seen = _levels_in(values)
+    levels = sorted(set(seen))
+    if not declared:
+        _check_text(values, len(levels))
+    counts = pd.Series(np.bincount(codes[codes >= 0]), index=seen).groupby(level=0).sum()
+    return Column(name, tuple(levels), float(counts.loc[levels].argmax()))

@@ -1,0 +1,140 @@
+"""Checking and encoding the rows of a fit, before any training starts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bnnzoo.data import gaps, looks
+from bnnzoo.data.columns import learn_column
+from bnnzoo.data.encoder import Encoder, as_tensor
+from bnnzoo.data.frames import as_frame, as_pandas, counted, listed, row_name
+from bnnzoo.data.target import Task, as_series, as_vector, guess_task
+from bnnzoo.runtime import limits
+from bnnzoo.runtime.checks import choice
+from bnnzoo.runtime.errors import DataWarning, InputError, warn
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows ready for a model.
+
+    Attributes
+    ----------
+    X
+        Encoded, not standardised: float64 of shape (rows, columns), or a tensor as it was given.
+    y
+        The values or labels as given, with shape (rows,).
+    target
+        The name of y, if it had one.
+    kept
+        The positions, among the rows given, of those that are here.
+    task
+        What y looks like: "binary", "classes" or "numbers".
+    """
+
+    X: np.ndarray
+    y: np.ndarray
+    target: str | None
+    encoder: Encoder
+    kept: np.ndarray
+    task: Task
+
+
+def _check_pairing(X: Any, y: Any) -> None:
+    if not isinstance(X, pd.DataFrame | pd.Series) or not isinstance(y, pd.DataFrame | pd.Series):
+        return
+    if not X.index.equals(y.index) and X.index.isin(y.index).all() and y.index.isin(X.index).all():
+        raise InputError(
+            "X and y have the same index labels in a different order, so their rows may be mismatched. "
+            "Pass y.loc[X.index] to pair them by label, or y.to_numpy() to pair them by position."
+        )
+
+
+def _rows_to_keep(holes: np.ndarray, y: pd.Series, missing: str) -> np.ndarray:
+    """Rows without a target are dropped under "impute" too, since a made-up target would be data."""
+    lost = y.isna().to_numpy() & (missing != "refuse")
+    if missing == "drop":
+        lost = lost | holes.any(axis=1)
+    if lost.all():
+        raise InputError(f"No rows are left: all {len(y):,} have a missing value.")
+    if lost.any():
+        first = row_name(y.index, int(lost.argmax()))
+        what = "a missing value" if missing == "drop" else "no target"
+        warn(f"Dropped {lost.sum():,} of {counted(len(y), 'row')} with {what}, from {first} on.", DataWarning)
+    return np.flatnonzero(~lost)
+
+
+def _check_size(encoder: Encoder, rows: int) -> None:
+    widest = max(encoder.columns, key=lambda column: len(column.indicated))
+    advice = f"Column {widest.name!r} alone has {len(widest.levels):,} levels." if widest.levels else ""
+    limits.COLUMNS.check(len(encoder.names), "After encoding, the inputs have", advice)
+    limits.MEMORY.check(8 * rows * len(encoder.names) / limits.MEGABYTE, "The encoded inputs need", advice)
+
+
+def _encode_table(frame: pd.DataFrame, named: bool, impute: bool) -> tuple[np.ndarray, Encoder]:
+    with np.errstate(invalid="ignore"):  # infinity, which is refused below, upsets a median
+        columns = tuple(learn_column(values) for _, values in frame.items())
+    encoder = Encoder(columns, named, impute)
+    _check_size(encoder, len(frame))
+    codes = encoder.codes(frame)
+    if (holes := np.isnan(codes)).any():
+        where = gaps.describe(holes, frame.index, list(frame.columns), "missing value")
+        warn(f"Filled in {where}, with each column's median or commonest level.", DataWarning)
+    for j, column in enumerate(columns if named and len(columns) > 1 else ()):
+        if column.levels is None and looks.like_row_numbers(column.name, codes[:, j]):
+            warn(
+                f"Column {column.name!r} looks like an identifier or a row number, and is used as an input. "
+                f"If it is one, leave it out (--ignore {column.name!r}).",
+                DataWarning,
+            )
+    return encoder.expand(codes), encoder
+
+
+def encode(X: Any, y: Any, *, missing: str = "refuse", tensor: bool = False) -> Dataset:
+    """Check training rows and encode their inputs.
+
+    Parameters
+    ----------
+    X
+        Shape (n, p), or (n,) for one input: NumPy, lists, pandas or Polars. Text and categories become
+        indicator columns, and booleans 0 and 1.
+    y
+        Shape (n,) or (n, 1).
+    missing
+        "refuse", "drop" the rows, or "impute" each input's median or commonest level.
+    tensor
+        Let a numeric array of any shape through as it is. A table is still encoded.
+    """
+    choice("missing", missing, gaps.POLICIES)
+    if tensor and as_pandas(X, "X") is None:
+        array = as_tensor(X)
+        target, holes = as_series(y, len(array)), gaps.tensor_gaps(array)
+        if missing != "drop":
+            gaps.refuse_missing(holes, target.index, (), 'Fill them in, or use missing="drop".')
+        kept = _rows_to_keep(holes, target, missing)
+        target = target.iloc[kept]
+        values, task = as_vector(target), guess_task(target)
+        inputs, encoder = array[kept], Encoder(tensor_shape=array.shape[1:])
+    else:
+        frame, named = as_frame(X)
+        target = as_series(y, len(frame))
+        _check_pairing(X, y)
+        limits.COLUMNS.check(frame.shape[1], "The inputs have")
+        holes = frame.isna().to_numpy()
+        if missing == "refuse":
+            gaps.refuse_missing(holes, frame.index, list(frame.columns), gaps.IN_TRAINING)
+        _refuse_empty(frame, holes)
+        kept = _rows_to_keep(holes, target, missing)
+        if len(kept) < len(frame):
+            frame, target = frame.iloc[kept], target.iloc[kept]
+            _refuse_empty(frame, holes[kept])
+        values, task = as_vector(target), guess_task(target)
+        inputs, encoder = _encode_table(frame, named, missing == "impute")
+    return Dataset(inputs, values, None if target.name is None else str(target.name), encoder, kept, task)
+
+
+def _refuse_empty(frame: pd.DataFrame, holes: np.ndarray) -> None:
+    if empty := list(frame.columns[holes.all(axis=0)]):
+        raise InputError(f"Every value is missing in {listed(empty)}. Leave such columns out (--ignore).")

@@ -1,0 +1,127 @@
+"""Turning NumPy, pandas, Polars and plain Python containers into one form, and naming their rows."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bnnzoo.runtime.errors import InputError
+
+LINE = "line"
+"""The name of an index that holds each row's line in the file it came from."""
+
+
+def _library(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _from_polars(series: Any) -> pd.Series:
+    kind = str(series.dtype)
+    if kind.startswith(("Categorical", "Enum")):
+        return pd.Series(series.to_list(), name=series.name, dtype="category")
+    if kind.startswith(("List", "Array", "Struct")):
+        return pd.Series(series.to_list(), name=series.name, dtype=object)
+    return pd.Series(series.to_numpy(), name=series.name or None)
+
+
+def as_pandas(value: Any, what: str) -> pd.DataFrame | pd.Series | None:
+    """`value` as a pandas object if it carries names or an index of its own, else None."""
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return value
+    if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.Series(value)
+    if _library(value) == "polars":
+        value = value.collect() if hasattr(value, "collect") else value
+        if not hasattr(value, "get_columns"):
+            return _from_polars(value)
+        return pd.DataFrame({column.name: _from_polars(column) for column in value.get_columns()})
+    records = isinstance(value, list) and value and all(isinstance(row, Mapping) for row in value)
+    if not records and not isinstance(value, Mapping):
+        return None
+    try:
+        one_row = not records and all(np.ndim(cell) == 0 for cell in value.values())
+        return pd.DataFrame([value] if one_row else value)
+    except ValueError as error:
+        raise InputError(f"The columns of {what} do not make a table: {error}.") from error
+
+
+def as_array(value: Any, what: str) -> np.ndarray:
+    """`value` as a dense, real array. Masked entries become missing, and numbers beside text stay numbers."""
+    if value is None or isinstance(value, str | bytes) or hasattr(value, "__fspath__"):
+        hint = "" if value is None else " To read a file, use bnnzoo.read_table."
+        raise InputError(f"{what} must be an array or a table, not {value!r:.60}.{hint}")
+    if hasattr(value, "toarray"):
+        raise InputError(f"{what} is a sparse matrix, which is not supported. Pass {what}.toarray().")
+    if np.ma.isMaskedArray(value):
+        array = np.where(value.mask, None, value.data) if np.ma.is_masked(value) else value.data
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise InputError(
+                f"The rows of {what} differ in length. Give every row the same shape."
+            ) from error
+    if array.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: split {what} into its real and imaginary parts.")
+    if array.dtype.kind in "US":
+        return array.astype(str).astype(object) if hasattr(value, "dtype") else np.array(value, dtype=object)
+    return array
+
+
+def unique(names: Iterable[object]) -> list[str]:
+    """`names` as text, with repeats told apart as a, a.1, a.2."""
+    texts = [str(name) for name in names]
+    taken, repeats, result = set(texts), dict[str, int](), []
+    for text in texts:
+        name = text
+        while text in repeats and name in taken:
+            repeats[text] += 1
+            name = f"{text}.{repeats[text]}"
+        repeats.setdefault(text, 0)
+        taken.add(name)
+        result.append(name)
+    return result
+
+
+def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
+    """`X` as a DataFrame with unique text names, and whether those names are the user's own."""
+    table = as_pandas(X, "X")
+    if isinstance(table, pd.Series):
+        table = table.to_frame() if table.name is not None else table.to_frame(0)
+    if table is None:
+        array = as_array(X, "X")
+        if array.ndim > 2:
+            raise InputError(
+                f"X has shape {array.shape}, but a table has rows and columns only. Flatten it with "
+                "X.reshape(len(X), -1), or use a Keras model of your own as the network."
+            )
+        table = pd.DataFrame(array.ravel() if array.ndim < 2 else array, copy=False)
+    if len(table) == 0:
+        raise InputError("X has no rows.")
+    if table.shape[1] == 0:
+        raise InputError("X has no columns. At least one input is needed.")
+    named = list(table.columns) != list(range(table.shape[1]))
+    if not named and isinstance(X, pd.DataFrame) and not isinstance(X.columns, pd.RangeIndex):
+        named = True
+    names = unique(table.columns) if named else [f"x{j}" for j in range(table.shape[1])]
+    return table.set_axis(names, axis="columns"), named
+
+
+def row_name(index: pd.Index, position: int) -> str:
+    """How a message refers to one row: by its line in a file, else by its position and label."""
+    label = index[position]
+    if index.name == LINE:
+        return f"line {label}"
+    return f"row {position}" if str(label) == str(position) else f"row {position} (index {label})"
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """A few of `names`, quoted, for a message."""
+    texts = [f"{name!r:.60}" for name in names]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def counted(n: int, noun: str) -> str:
+    """For example "1 row" or "1,200 rows"."""
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"

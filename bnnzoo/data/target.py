@@ -1,0 +1,162 @@
+"""Checking y, and mapping class labels to codes and back."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from bnnzoo.data import gaps, looks
+from bnnzoo.data.columns import numbers_in
+from bnnzoo.data.frames import as_array, as_pandas, counted, listed, row_name
+from bnnzoo.runtime.errors import InputError
+
+type Task = Literal["binary", "classes", "numbers"]
+
+
+def as_series(y: Any, rows: int | None = None) -> pd.Series:
+    """`y` as a Series of `rows` values, some of which may be missing."""
+    values = as_pandas(y, "y")
+    if values is None:
+        values = np.atleast_1d(as_array(y, "y"))
+    if values.ndim > 2 or (values.ndim == 2 and values.shape[1] != 1):
+        raise InputError(
+            f"y must be a single column, but has shape {values.shape}. Fit one target at a time, "
+            "and give classes as labels, not as one-hot rows."
+        )
+    if isinstance(values, pd.DataFrame):
+        values = values.iloc[:, 0]
+    series = pd.Series(values.ravel()) if isinstance(values, np.ndarray) else values
+    if rows is not None and len(series) != rows:
+        raise InputError(f"X has {counted(rows, 'row')} but y has {len(series):,}. They must match.")
+    if len(series) == 0:
+        raise InputError("y has no rows.")
+    return series
+
+
+def _title(series: pd.Series) -> str:
+    return f"The target {series.name!r}" if isinstance(series.name, str) else "y"
+
+
+def _refuse(series: pd.Series, bad: np.ndarray, noun: str, advice: str) -> None:
+    if bad.any():
+        where = gaps.describe(bad[:, None], series.index, (), noun)
+        raise InputError(f"{_title(series)} has {where}. {advice}")
+
+
+def as_vector(y: Any, rows: int | None = None) -> np.ndarray:
+    """`y` as an array of shape (rows,): numbers, booleans, or text in an object array.
+
+    It may be given as (n,), (n, 1), a Series or a one-column frame, from pandas or Polars. Missing and
+    infinite values are refused, and so is a length other than `rows`.
+    """
+    series = as_series(y, rows)
+    advice = 'Leave such rows out: a fit does so with missing="drop" (--missing drop).'
+    _refuse(series, series.isna().to_numpy(), "missing (NaN) value", advice)
+    if series.dtype.kind == "c":
+        raise InputError("Complex data not supported: y must be real.")
+    if series.dtype.kind in "mM":
+        raise InputError(f"{_title(series)} holds dates or times. Turn them into numbers, such as days.")
+    values = series.to_numpy()
+    if values.dtype.kind == "O":
+        values = pd.Series(values, dtype=object).infer_objects().to_numpy()
+    if values.dtype.kind == "O" and (numbers := numbers_in(series)) is not None:
+        values = numbers
+    if values.dtype.kind == "f":
+        _refuse(series, np.isinf(values), "infinite value", "Replace inf by a number, or leave the row out.")
+    return np.array(values)
+
+
+def as_numbers(y: Any, rows: int | None = None) -> np.ndarray:
+    """`as_vector`, as 64-bit floats. Text is refused."""
+    series = as_series(y, rows)
+    values = as_vector(series)
+    if values.dtype.kind not in "biuf":
+        at = looks.first_word(series) or 0
+        raise InputError(
+            f"{_title(series)} must hold numbers for this likelihood, but {row_name(series.index, at)} holds "
+            f"the text {values[at]!r}. Correct it, or use the Bernoulli or Categorical likelihood for labels."
+        )
+    return values.astype(np.float64)
+
+
+def as_counts(y: Any, rows: int | None = None) -> np.ndarray:
+    """`as_numbers`, for counts. Fractional and negative values are refused, never rounded."""
+    series = as_series(y, rows)
+    values = as_numbers(series)
+    advice = "Counts must be whole numbers from 0 up. For other values use the Gaussian likelihood."
+    _refuse(series, values < 0, "negative value", advice)
+    _refuse(series, values % 1 != 0, "fractional value", advice)
+    return values
+
+
+def guess_task(y: Any) -> Task:
+    """Up to two distinct values are "binary"; more are "numbers" if numeric, and "classes" if not.
+
+    A pandas Categorical counts as not numeric. A single value is "binary", so that `Labels.of` refuses it.
+    """
+    series = as_series(y)
+    values = as_vector(series)
+    distinct = len(pd.unique(values))
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return "binary" if distinct <= 2 else "classes"
+    if values.dtype.kind == "O" and looks.like_numbers(series) and distinct > looks.FEW_LEVELS:
+        at = looks.first_word(series)
+        odd = "is stored as text" if at is None else f"{row_name(series.index, at)} holds {values[at]!r}"
+        if at is not None or not all(str(value).isdigit() for value in values):
+            raise InputError(
+                f"{_title(series)} looks numeric, but {odd}. Make it numbers (--na names a marker for missing "
+                'values), or declare it categorical (--categorical, or .astype("category") in Python).'
+            )
+    if distinct <= 2:
+        return "binary"
+    return "classes" if values.dtype.kind == "O" else "numbers"
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The classes of a target. Code j stands for `values[j]`, and `values` is sorted."""
+
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, y: Any) -> Self:
+        """The classes in `y`, of which there must be at least two."""
+        labels = as_vector(y)
+        distinct = pd.unique(labels)
+        if labels.dtype.kind == "O" and not all(isinstance(label, str) for label in distinct):
+            raise InputError(f"The labels in y must be all text or all numbers, not {listed(distinct)}.")
+        if len(distinct) < 2:
+            raise InputError(
+                f"y has only one class: every row holds the same value, {distinct.tolist()[0]!r}. "
+                "A fit needs at least two."
+            )
+        if looks.mostly_distinct(len(distinct), len(labels)):
+            raise InputError(
+                f"y has {len(distinct):,} distinct values in {len(labels):,} rows, too many to be classes. "
+                "Check that it is the right column. For continuous values use the Gaussian likelihood."
+            )
+        return cls(np.sort(distinct))
+
+    def encode(self, y: Any) -> np.ndarray:
+        """Each label's code, with shape (rows,). A label that was not seen in training is refused."""
+        series = as_series(y)
+        codes, seen = pd.factorize(as_vector(series))
+        known = {label: code for code, label in enumerate(self.values.tolist())}
+        for code, label in enumerate(seen.tolist()):
+            if label not in known:
+                raise InputError(
+                    f"y has the label {label!r} in {row_name(series.index, int(np.argmax(codes == code)))}, "
+                    f"which was not seen in training. Known labels: {listed(known)}."
+                )
+        return np.array([known[label] for label in seen.tolist()], dtype=np.int64)[codes]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The labels as plain JSON values, which keep their types."""
+        return {"values": self.values.tolist()}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        values = stored["values"]
+        return cls(np.array(values, dtype=object if isinstance(values[0], str) else None))
