@@ -48,6 +48,8 @@ def uniformity_pvalue(pit: ArrayLike) -> float:
     x, counts = _counts(pit)
     n = int(counts[-1])
     tail = min(binom.cdf(counts, n, x).min(), binom.sf(counts - 1, n, x).min())
+    if tail >= 0.5:
+        return 1.0
     if tail < 1e-12:  # Past the precision of one minus a probability: use the union bound.
         return float(2 * len(x) * tail)
     return float(np.clip(1 - _chance_inside(n, min(tail * (1 + 1e-9), 0.5)), 0, 1))
