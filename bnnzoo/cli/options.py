@@ -3,7 +3,10 @@
 import argparse
 import dataclasses
 import inspect
+import os
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bnnzoo.runtime.errors import InputError, unknown
@@ -13,7 +16,7 @@ from bnnzoo.runtime.registry import discover
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bnnzoo.data.table import Table
+    from bnnzoo.data.table import Expected, Table
 
 MODEL_SETTINGS = ("prior", "likelihood", "hidden", "activation")
 BACKEND_SETTINGS = ("draws", "tune", "chains")
@@ -90,8 +93,24 @@ def given(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name, None)) is not None}
 
 
-def read_data(args: argparse.Namespace, path: str | None = None, like: Any = None) -> "Table":
-    """Read `path`, or DATA, with the reading options in `args`. `like` is an `Expected` or None."""
+def check_output(out: str, *inputs: str) -> None:
+    """Refuse, before any work, an output file that cannot be written or that is one of the inputs."""
+    path = Path(out).expanduser()
+    if path.is_dir() or out.endswith(("/", os.sep)):
+        raise InputError(f"--out {out} is a folder. Name a file.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"--out {out} is not an ordinary file. Name one.")
+    if path.exists() and any(os.path.exists(other) and path.samefile(other) for other in inputs):
+        raise InputError(f"--out {out} would overwrite an input. Name another file.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write --out {out}: {folder}: {error.strerror}.") from error
+
+
+def read_data(args: argparse.Namespace, path: str | None = None, like: "Expected | None" = None) -> "Table":
+    """Read `path`, or DATA, with the reading options in `args`. With `like`, just those columns."""
     from bnnzoo.data.reader import read
     from bnnzoo.data.table import Reading
 

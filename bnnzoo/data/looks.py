@@ -15,7 +15,9 @@ _DAY = (
     rf"|\d{{1,2}}[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH}[- ](\d{{1,2}},? )?\d{{4}}"
 )
 _DATE = re.compile(rf"({_DAY})([t, ]+{_CLOCK})?|{_CLOCK}", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+−(]?[$€£¥]?\s?[-+−]?([.,]?\d[\d.,'’\s]*)([eE][-+]?\d+)?\s?[%$€£¥)]?")
+_NUMBER = re.compile(
+    r"[-+−(]?[$€£¥]?\s?[-+−]?([.,]?\d[\d.,'’\s]*)([eE][-+]?\d+)?\s?([%$€£¥)]|(?<=\s)[^\s\d]{1,5})?"
+)
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|key)|index|idx|row|rownames|no\.?|#|unnamed: \d+)|.*[a-z]I[dD]"
 )

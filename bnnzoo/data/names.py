@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from bnnzoo.runtime.errors import InputError, unknown
 
 
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
+    """`name` without letter case, spaces and underscores."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -15,8 +16,8 @@ def find_name(name: str, names: Sequence[str]) -> str | None:
     """`name` among `names`: itself, else the only one that differs in letter case, spaces or underscores."""
     if name in names:
         return name
-    wanted = _loose(name)
-    close = [other for other in names if _loose(other) == wanted]
+    wanted = loose(name)
+    close = [other for other in names if loose(other) == wanted]
     return close[0] if len(close) == 1 else None
 
 

@@ -105,8 +105,9 @@ def guess_task(y: Any) -> Task:
         odd = "is stored as text" if at is None else f"{row_name(series.index, at)} holds {values[at]!r}"
         if at is not None or not all(str(value).isdigit() for value in values):
             raise InputError(
-                f"{_title(series)} looks numeric, but {odd}. Make it numbers (--na names a marker for missing "
-                'values), or declare it categorical (--categorical, or .astype("category") in Python).'
+                f"{_title(series)} looks numeric, but {odd}. Make it numbers (--na names a marker for "
+                'missing values), or declare it categorical (--categorical, or .astype("category") in '
+                "Python)."
             )
     if distinct <= 2:
         return "binary"

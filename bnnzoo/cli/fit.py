@@ -1,0 +1,63 @@
+"""`bnnzoo fit`: from a table to a saved model."""
+
+import argparse
+import dataclasses
+from typing import Any
+
+from bnnzoo.cli import options
+from bnnzoo.runtime.errors import InputError
+
+EXAMPLES = """Without --model, the recommended model is fitted. Giving --prior, --inference, --hidden
+or --activation asks for the last-layer model.
+
+examples:
+  bnnzoo fit data.csv --target price --out model.bnn
+  bnnzoo fit data.xlsx --target sick --ignore id,date --missing impute --out model.bnn
+  bnnzoo fit data.csv --target price --prior spike-and-slab --inference metropolis --out model.bnn"""
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the command."""
+    summary = "fit a model to a table and save it"
+    parser = subparsers.add_parser(
+        "fit", help=summary, description=f"{summary.capitalize()}.", epilog=EXAMPLES
+    )
+    parser.add_argument("--out", metavar="MODEL.bnn", required=True, help="where to save the model")
+    parser.add_argument(
+        "--inference", metavar="NAME", help="such as nuts, metropolis or advi (default: the model's)"
+    )
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    options.add_model_options(parser)
+    options.add_table_options(parser)
+
+
+def _model_and_backend(args: argparse.Namespace) -> tuple[Any, Any]:
+    settings = options.given(args, options.BACKEND_SETTINGS)
+    chosen = options.given(args, ("prior", "inference", "hidden", "activation")) or settings
+    default = "last-layer" if chosen else "recommended"
+    model = options.build_model(args, default)
+    if args.inference is None and not settings:
+        return model, None
+    if not {"prior", "last_layer"} & {field.name for field in dataclasses.fields(model)}:
+        option = "inference" if args.inference else next(iter(settings))
+        raise InputError(f"The {model.name} model takes no --{option}. Leave it out, or change --model.")
+    if args.inference is None:
+        raise InputError(
+            f"--{next(iter(settings))} is a setting of a backend: name one, as in --inference nuts."
+        )
+    if "," in args.inference:
+        raise InputError("`bnnzoo fit` takes one backend. To run several, use `bnnzoo compare`.")
+    return model, options.build_backend(args.inference, args)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Fit, print the result and save it."""
+    options.check_output(args.out, args.data)
+    X, y = options.read_xy(args)
+    model, backend = _model_and_backend(args)
+    posterior = model.fit(
+        X, y, inference=backend, seed=args.seed, progress=not args.quiet, missing=args.missing
+    )
+    posterior.save(args.out)
+    print(posterior)
+    print(f"Saved to {args.out}")

@@ -1,0 +1,96 @@
+"""`bnnzoo inspect`: how a table was read, and what a fit would make of it."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from bnnzoo.cli import options
+from bnnzoo.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+EXAMPLES = """examples:
+  bnnzoo inspect data.csv
+  bnnzoo inspect data.xlsx --sheet 2024 --target price   also check the table as a fit would"""
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the command."""
+    summary = "show how a table is read"
+    parser = subparsers.add_parser(
+        "inspect", help=summary, description=f"{summary.capitalize()}.", epilog=EXAMPLES
+    )
+    options.add_table_options(parser, require_target=False)
+
+
+def _describe(values: "pd.Series") -> tuple[str, str]:
+    """A column's type and a summary of its values."""
+    from bnnzoo.data import looks
+    from bnnzoo.data.frames import counted, listed
+
+    present = values.dropna()
+    if present.empty:
+        return "empty", ""
+    if values.dtype.kind == "b":
+        return "boolean", f"{present.sum():,} true, {(~present).sum():,} false"
+    if values.dtype.kind in "iuf":
+        return "number", f"{present.min():.6g} to {present.max():.6g}, median {present.median():.6g}"
+    if values.dtype != "category" and looks.like_dates(values):
+        return "date", f"such as {str(present.iloc[0])!r}"
+    levels = sorted(present.astype(str).unique())
+    return (
+        "category" if values.dtype == "category" else "text",
+        f"{counted(len(levels), 'level')}: {listed(levels, 5)}",
+    )
+
+
+def _obstacles(frame: "pd.DataFrame", missing: str) -> list[str]:
+    """What would stop a fit with these inputs, column by column."""
+    from bnnzoo.data import gaps
+    from bnnzoo.data.columns import learn_column
+
+    found, holes = [], frame.isna().to_numpy()
+    if missing == "refuse" and holes.any():
+        where = gaps.describe(holes, frame.index, list(frame.columns), "missing value")
+        found.append(f"The table has {where}. A fit needs --missing drop or --missing impute.")
+    for name, values in frame.items():
+        try:
+            if values.isna().all():
+                raise InputError(f"Column {name!r} is empty. Leave it out (--ignore {name!r}).")
+            learn_column(values)
+        except InputError as error:
+            found.append(str(error))
+    return found
+
+
+def run(args: argparse.Namespace) -> None:
+    """Print the file's format, its columns, and every guess made in reading it."""
+    from bnnzoo.data.dataset import encode
+    from bnnzoo.data.frames import counted, listed
+    from bnnzoo.data.target import Labels
+
+    table = options.read_data(args)
+    frame = table.frame
+    print(f"{counted(len(frame), 'row')}, {counted(frame.shape[1], 'column')}")
+    print("; ".join(f"{topic}: {fact}" for topic, fact in table.log.facts.items()), end="\n\n")
+    rows = [("#", "column", "type", "missing", "values")]
+    for position, (name, values) in enumerate(frame.items(), start=1):
+        kind, summary = _describe(values)
+        shown = name if name.isprintable() else repr(name)
+        rows.append((str(position), shown, kind, f"{values.isna().sum():,}", summary))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    notes = [note.text for note in table.log.notes]
+    if args.target is None:
+        notes += _obstacles(frame[table.inputs(None, args.features, args.ignore)], args.missing)
+    if notes:
+        print("\nNotes:", *(f"- {note}" for note in notes), sep="\n")
+    if args.target is not None:
+        data = encode(*table.select(args.target, args.features, args.ignore), missing=args.missing)
+        kind = "numbers" if data.task == "numbers" else f"classes {listed(Labels.of(data.y).values.tolist())}"
+        print(f"\nTarget {data.target!r}: {kind}")
+        print(
+            f"{counted(len(data.y), 'row')} and {counted(data.X.shape[1], 'encoded input')}: "
+            f"{listed(data.encoder.names)}"
+        )

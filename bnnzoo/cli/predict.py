@@ -1,0 +1,87 @@
+"""`bnnzoo predict`: a saved model's predictions for a table, as CSV."""
+
+import argparse
+import sys
+from typing import Any
+
+from bnnzoo.cli import options
+from bnnzoo.runtime.checks import probability
+from bnnzoo.runtime.errors import DataWarning, InputError, warn
+
+EXAMPLES = """There is one row of output for each row of DATA, in order. For a numeric target,
+function_lower and function_upper bound the mean; predictive_lower and predictive_upper
+bound a new observation.
+
+examples:
+  bnnzoo predict model.bnn new.csv
+  bnnzoo predict model.bnn new.xlsx --prob 0.9 --keep id --out predictions.csv"""
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the command."""
+    summary = "predict from a saved model, with intervals"
+    parser = subparsers.add_parser(
+        "predict", help=summary, description=f"{summary.capitalize()}.", epilog=EXAMPLES
+    )
+    add = parser.add_argument
+    add("model", metavar="MODEL.bnn", help="a model saved by `bnnzoo fit` or by Posterior.save")
+    add("--out", metavar="FILE", help="where to write the CSV (default: standard output)")
+    add("--prob", metavar="P", type=float, default=0.95, help="the intervals' level (default 0.95)")
+    add("--keep", metavar="A,B", action="append", help="columns of DATA to copy into the output")
+    add(
+        "--missing",
+        choices=("refuse", "drop", "impute"),
+        help="refuse missing inputs, leave their rows' predictions empty, or impute as in training "
+        "(default: impute if the fit did, else refuse)",
+    )
+    options.add_reading_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Read the table as the training table was read, and write a prediction for each row."""
+    import dataclasses
+
+    import pandas as pd
+
+    from bnnzoo.data import gaps
+    from bnnzoo.data.encoder import Encoded
+    from bnnzoo.data.frames import unique
+    from bnnzoo.data.table import Expected
+    from bnnzoo.models.storage import load
+    from bnnzoo.runtime.spreadsheet import write_csv
+
+    prob = probability("--prob", args.prob)
+    to_file = args.out not in (None, "-")
+    if to_file:
+        if args.out.lower().endswith((".xlsx", ".xls", ".parquet", ".gz", ".bnn")):
+            raise InputError(f"Predictions are written as CSV, so name the file .csv, not {args.out}.")
+        options.check_output(args.out, args.data, args.model)
+    posterior = load(args.model)
+    encoder = posterior.encoder
+    if len(encoder.shape) > 1:
+        raise InputError(
+            f"This model takes arrays of shape {encoder.shape}, not a table. Predict from Python."
+        )
+    levels = {column.name: column.levels for column in encoder.columns} or dict.fromkeys(encoder.names)
+    table = options.read_data(args, like=Expected(levels, encoder.named, tuple(args.keep or ())))
+    table.warn()
+    rows, missing = table.frame, args.missing or ("impute" if encoder.impute else "refuse")
+    holes = rows.isna().to_numpy()
+    if missing == "refuse":
+        advice = "Give --missing drop to leave their predictions empty, or --missing impute to fill them in."
+        gaps.refuse_missing(holes, rows.index, list(levels), advice)
+    elif missing == "drop" and holes.any():
+        where = gaps.describe(holes, rows.index, list(levels), "missing value")
+        rows = rows[~holes.any(axis=1)]
+        if rows.empty:
+            raise InputError(f"No row is complete: the inputs have {where}. Try --missing impute.")
+        warn(f"The inputs have {where}. Those rows' predictions are empty.", DataWarning)
+    X = dataclasses.replace(encoder, impute=missing == "impute").transform(rows).view(Encoded)
+    result = posterior.predict(X, prob=prob).set_axis(rows.index)
+    if len(rows) < len(table.frame):
+        # As objects, so that whole-number labels do not turn into floats beside the gaps.
+        result = result.astype({"label": object} if "label" in result else {}).reindex(table.frame.index)
+    if args.keep:
+        names = unique([*result.columns, *table.verbatim.columns])[result.shape[1] :]
+        result = pd.concat([table.verbatim.set_axis(names, axis="columns"), result], axis="columns")
+    write_csv(result, args.out if to_file else sys.stdout)

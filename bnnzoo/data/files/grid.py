@@ -1,0 +1,62 @@
+"""A file's cells as text, before any is taken for a name or a number."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bnnzoo.runtime import limits
+from bnnzoo.runtime.errors import InputError
+
+TEXT = np.dtypes.StringDType()
+_BYTES_A_CELL = 16
+_BATCH = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Rows of cells, stripped of spaces and padded with empty cells to one width.
+
+    Attributes
+    ----------
+    cells
+        Shape (rows, columns). NumPy's own strings take a fraction of the memory of Python's.
+    lines
+        The line of the file on which each row starts, counted from 1.
+    widths
+        How many cells each row had in the file.
+    stored
+        In a workbook, which cells were stored as numbers, and so follow no country's style.
+    """
+
+    cells: np.ndarray
+    lines: np.ndarray
+    widths: np.ndarray
+    stored: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, rows: Iterable[tuple[int, Sequence[str]]]) -> Self:
+        """Gather (line, cells) pairs, a batch at a time."""
+        blocks, lines, widths, widest = [], list[int](), list[int](), 1
+        for batch in itertools.batched(rows, _BATCH):
+            starts, records = zip(*batch, strict=True)
+            sizes = list(map(len, records))
+            lines += starts
+            widths += sizes
+            width = max(sizes)
+            widest = max(widest, width)
+            size = _BYTES_A_CELL * len(lines) * widest / limits.MEGABYTE
+            limits.MEMORY.check(size, f"Reading rows of up to {widest:,} cells needs at least")
+            if min(sizes) < width:
+                records = tuple([*record, *[""] * (width - len(record))] for record in records)
+            flat = np.array(list(map(str.strip, itertools.chain.from_iterable(records))), dtype=TEXT)
+            blocks.append(flat.reshape(len(records), width))
+        cells = np.zeros((len(lines), widest), dtype=TEXT, order="F")
+        while blocks:
+            block = blocks.pop()
+            cells[len(blocks) * _BATCH :][: len(block), : block.shape[1]] = block
+        if not any(row.any() for row in cells):
+            raise InputError("The file is empty.")
+        return cls(cells, np.array(lines), np.array(widths))

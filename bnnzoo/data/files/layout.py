@@ -1,0 +1,176 @@
+"""Cutting the table out of a grid: names, rows of data, and a note for everything left out."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bnnzoo.data.files.grid import Grid
+from bnnzoo.data.files.header import find_header, is_units
+from bnnzoo.data.files.markers import AMONG_NUMBERS
+from bnnzoo.data.files.numbers import is_number
+from bnnzoo.data.frames import counted, unique
+from bnnzoo.data.table import Log
+from bnnzoo.runtime.errors import InputError
+
+_HEAD = 200
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+_UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|__index_level_\d+__)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where the data are: positions of rows in the grid, and of columns by name."""
+
+    rows: np.ndarray
+    columns: dict[str, int]
+    has_header: bool
+
+
+def _skip(grid: Grid, rows: Sequence[int] | np.ndarray, why: str, log: Log) -> None:
+    if len(rows):
+        sample = ", ".join(filter(None, grid.cells[rows[0]]))
+        shown = f" ({sample[:50]!r})" if sample else ""
+        more = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+        log.note(f"Skipped line {grid.lines[rows[0]]}{shown}{more}: {why}.")
+
+
+def _locate(
+    grid: Grid, rows: np.ndarray, header: int | str | None, known: Sequence[str], log: Log
+) -> tuple[int | None, np.ndarray]:
+    """The header's row, if there is one, and the rows below it."""
+    option = str(header).strip().lower()
+    if option in ("none", "false"):
+        return None, rows
+    if option != "auto":
+        at = np.flatnonzero(grid.lines[rows] == int(option)) if option.isdecimal() else ()
+        if not len(at):
+            raise InputError(
+                "--header must be none, or the number of a line that is not empty, counted from 1: not "
+                f"{header!r}."
+            )
+        return int(rows[at[0]]), rows[at[0] + 1 :]
+    head = rows[:_HEAD]
+    names, start = find_header(grid.cells[head], grid.lines[head], known)
+    above = [row for row in rows[: start if names is None else names] if "sep=" not in grid.cells[row, 0]]
+    _skip(grid, above, "above the table (--header names the line of column names)", log)
+    line = grid.lines[rows[start if names is None else names]]
+    if names is None:
+        log.note(
+            f"No column names were found, so line {line} is data and the columns are column_1, column_2 and "
+            f"so on. If it holds names, give --header {line}; --header none confirms that it does not."
+        )
+        return None, rows[start:]
+    if any(is_number(cell) and cell not in known for cell in grid.cells[rows[names]]):
+        log.note(
+            f"Line {line} was taken for column names, though some are numbers. If it is data, give "
+            "--header none."
+        )
+    return int(rows[names]), rows[start:]
+
+
+def _is_footer(grid: Grid, rows: np.ndarray) -> bool:
+    """Whether the last of `rows` is a total, or a remark alone on its line."""
+    last, above = grid.cells[rows[-1]], grid.cells[rows[-_HEAD:-1]]
+    filled = np.flatnonzero(last != "")
+    label, column = last[filled[0]], above[:, filled[0]]
+    if is_number(label) or label in AMONG_NUMBERS or (column == label).any():
+        return False
+    if _TOTAL.fullmatch(label):
+        return len(rows) > 3
+    widths = grid.widths[rows[-_HEAD:]]
+    apart = (np.diff(grid.lines[rows[-4:]]) > 1).any()
+    misplaced = widths[-1] < np.median(widths) or apart or any(map(is_number, column))
+    return len(filled) == 1 and np.median((above != "").sum(axis=1)) > 1 and misplaced
+
+
+def _body(grid: Grid, filled: np.ndarray, header: int | None, rows: np.ndarray, log: Log) -> np.ndarray:
+    """`rows`, less those that are not data."""
+    if header is not None and len(rows) and is_units(grid.cells[rows[0]]):
+        _skip(grid, rows[:1], "units or a rule under the names", log)
+        rows = rows[1:]
+    if header is not None:
+        repeats = rows
+        for j in np.flatnonzero(filled[header]):
+            repeats = repeats[grid.cells[repeats, j] == grid.cells[header, j]]
+        _skip(grid, repeats, "the column names again", log)
+        rows = np.setdiff1d(rows, repeats, assume_unique=True)
+    if len(rows) and np.median(filled[rows].sum(axis=1)) > 1:
+        marked = rows[np.strings.startswith(grid.cells[:, 0], "#")[rows]]
+        narrow = (grid.widths[marked] < np.median(grid.widths[rows])) | ~filled[marked, 1:].any(axis=1)
+        comments = marked[narrow & ~np.isin(grid.cells[marked, 0], list(AMONG_NUMBERS))]
+        _skip(grid, comments, "a comment", log)
+        rows = np.setdiff1d(rows, comments, assume_unique=True)
+    end = len(rows)
+    while end > max(1, len(rows) - 20) and _is_footer(grid, rows[:end]):
+        end -= 1
+    _skip(grid, rows[end:], "a total or a remark below the table", log)
+    if end == 0:
+        raise InputError(
+            "The table has no rows below its column names. If that line is data, give --header none."
+        )
+    inside = np.arange(rows[0], rows[end - 1])
+    _skip(grid, inside[~filled[inside].any(axis=1)], "empty", log)
+    return rows[:end]
+
+
+def _is_index(cells: np.ndarray, shuffled: bool) -> bool:
+    """Whether `cells` are row labels: all different, and counting up or, if `shuffled`, any whole numbers."""
+    labels = cells.tolist()
+    if len(set(labels)) < len(labels) or "" in labels:
+        return False
+    if all(label.isdecimal() for label in labels):
+        return shuffled or [int(label) for label in labels] == list(range(1, len(labels) + 1))
+    return not any(map(is_number, labels))
+
+
+def _check_widths(grid: Grid, filled: np.ndarray, rows: np.ndarray, width: int, used: int, log: Log) -> None:
+    """Refuse rows with cells beyond `width`, and note those that end before column `used`."""
+    if len(long := rows[filled[rows, width:].any(axis=1)]):
+        raise InputError(
+            f"Line {grid.lines[long[0]]} has {counted(int(grid.widths[long[0]]), 'cell')}, but the table has "
+            f"{counted(width, 'column')}. Quote any text or number that contains the separator, or give "
+            "--sep or --header if those were misread."
+        )
+    if len(short := rows[grid.widths[rows] < used]):
+        log.note(
+            f"{counted(len(short), 'row')} ended early, first on line {grid.lines[short[0]]}, with "
+            f"{grid.widths[short[0]]} of {used} cells. The last columns count as missing there."
+        )
+
+
+def find_layout(grid: Grid, header: int | str | None, known: Sequence[str], log: Log) -> Layout:
+    """The table within `grid`. `known` lists the column names to expect, if any."""
+    filled = grid.cells != ""
+    top, rows = _locate(grid, np.flatnonzero(filled.any(axis=1)), header, known, log)
+    rows = _body(grid, filled, top, rows, log)
+    log.facts["header"] = "none" if top is None else f"line {grid.lines[top]}"
+    used = filled[rows].any(axis=0)
+    if top is None:
+        width = int(np.bincount(grid.widths[rows]).argmax())
+        kept = np.flatnonzero(used)
+        _check_widths(grid, filled, rows, width, min(width, kept[-1] + 1), log)
+        return Layout(rows, {f"column_{k}": int(j) for k, j in enumerate(kept, start=1)}, False)
+    names = [
+        unicodedata.normalize("NFC", " ".join(cell.split())) for cell in grid.cells[top, : grid.widths[top]]
+    ]
+    names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes it
+    one_more = (grid.widths[rows] == len(names) + 1).all() and used[len(names)]
+    if one_more and _is_index(grid.cells[rows, 0], shuffled=False):  # as R writes row names
+        names.insert(0, "")
+    kept = np.array([j for j, name in enumerate(names) if used[j] or not _UNNAMED.fullmatch(name)], dtype=int)
+    _check_widths(grid, filled, rows, len(names), int(kept.max(initial=-1)) + 1, log)
+    while len(kept) > 1 and _UNNAMED.fullmatch(names[kept[0]]) and names[kept[0]] not in known:
+        if not _is_index(grid.cells[rows, kept[0]], shuffled=True):
+            break
+        log.note(f"Left out column {kept[0] + 1}, a saved index: it has no name. Name it to use it.")
+        kept = kept[1:]
+    plain = [names[j] or f"column_{k}" for k, j in enumerate(kept, start=1)]
+    for j, old, new in zip(kept, plain, final := unique(plain), strict=True):
+        if old != new or not names[j]:
+            log.note(
+                f"Column {j + 1} {'repeats a' if names[j] else 'has no'} name, and is called {new!r}.", new
+            )
+    return Layout(rows, dict(zip(final, kept.tolist(), strict=True)), True)

@@ -1,0 +1,150 @@
+"""Giving each column of text its type: numbers, booleans, text or categories."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bnnzoo.data import looks
+from bnnzoo.data.columns import level_name
+from bnnzoo.data.files import markers
+from bnnzoo.data.files.numbers import MARKS, Spelling, is_number, spelling_of
+from bnnzoo.data.frames import listed
+from bnnzoo.data.names import find_name
+from bnnzoo.data.table import Log
+from bnnzoo.runtime.errors import InputError
+
+_BOOLEANS = {"true": True, "false": False}
+
+
+def _among(cells: list[str], words: Collection[str]) -> np.ndarray:
+    return np.fromiter(map(frozenset(words).__contains__, cells), bool, len(cells))
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """One column as it is written. `stored` marks a workbook's true numbers, and `na` the user's markers."""
+
+    name: str
+    text: np.ndarray
+    lines: np.ndarray
+    stored: np.ndarray
+    na: tuple[str, ...]
+
+    def study(self) -> tuple[np.ndarray, Spelling]:
+        """Which cells are present if this is a column of numbers, and how those written as text are spelt."""
+        cells = self.text.tolist()
+        present = ~_among(cells, markers.AMONG_NUMBERS.union(self.na))
+        written = present & ~self.stored
+        if not written.any():
+            return present, Spelling("", tuple(MARKS))
+        return present, spelling_of(cells if written.all() else self.text[written].tolist())
+
+    def at(self, row: int) -> str:
+        """Where a cell is and what it holds, for a message."""
+        return f"line {self.lines[row]} holds {self.text[row]!r:.60}"
+
+
+def settle_mark(cells: Cells, shown: set[str], separator: str | None, log: Log) -> str:
+    """The decimal mark of a column such as 1.234 or 1,234, from the marks `shown` by the other columns."""
+    marked = (np.strings.find(cells.text, ".") >= 0) | (np.strings.find(cells.text, ",") >= 0)
+    row = int(np.argmax(marked & ~cells.stored & np.array([is_number(cell) for cell in cells.text])))
+    own = "." if "." in cells.text[row] else ","
+    if shown == {own} or (own == "." and "," not in shown and separator != "semicolon"):
+        return own
+    if len(shown) != 1:
+        raise InputError(
+            f"In column {cells.name!r}, {cells.at(row)}, whose {MARKS[own]} could mark decimals or "
+            "thousands. "
+            "Name the decimal mark: --decimal point or --decimal comma."
+        )
+    (mark,) = shown
+    log.note(
+        f"In column {cells.name!r}, {cells.at(row)}. Its {MARKS[own]} was read as marking thousands, "
+        "since other "
+        f"columns have a decimal {MARKS[mark]}. --decimal {MARKS[mark]} confirms that.",
+        cells.name,
+    )
+    return mark
+
+
+def as_numbers(cells: Cells, present: np.ndarray, spelling: Spelling, mark: str, log: Log) -> np.ndarray:
+    """The column as floats or, if all are whole and none is missing, as integers."""
+    values = np.full(len(present), np.nan)
+    values[present & cells.stored] = cells.text[present & cells.stored].astype(np.float64)
+    if spelling.text:
+        values[present & ~cells.stored] = spelling.values(mark)
+    values[np.isin(values, [float(marker) for marker in cells.na if marker.lstrip("-").isdecimal()])] = np.nan
+    name = cells.name
+    if unit := "".join(spelling.units):
+        how = "as fractions: 50% is 0.5" if unit == "%" else f"without the {unit} sign"
+        log.note(f"Column {name!r} was read {how}.", name)
+    if spelling.padded:
+        log.note(
+            f"Column {name!r} has leading zeros, and was read as numbers. For codes give --categorical.", name
+        )
+    whole = (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
+    return values.astype(np.int64) if whole else values
+
+
+def _texts(cells: Cells, missing: Collection[str]) -> tuple[np.ndarray, list[str | None]]:
+    """Each row's code, and the distinct cells that the codes stand for, with None for the missing."""
+    codes, distinct = pd.factorize(cells.text.astype(object))
+    gone = {*missing, *cells.na}
+    return codes, [None if cell in gone else unicodedata.normalize("NFC", cell) for cell in distinct]
+
+
+def _spread(codes: np.ndarray, distinct: Sequence[object], dtype: str) -> pd.Series:
+    return pd.Series(pd.Series(list(distinct), dtype=object).astype(dtype).array.take(codes))
+
+
+def as_words(cells: Cells, log: Log) -> pd.Series:
+    """A column that is not all numbers: booleans if it holds only true and false, else text."""
+    codes, distinct = _texts(cells, markers.ANYWHERE)
+    name, words = cells.name, [word for word in distinct if word is not None]
+    if all(word.lower() in _BOOLEANS or word in markers.AMONG_NUMBERS for word in words):
+        flags = [_BOOLEANS.get(str(word).lower()) for word in distinct]
+        return _spread(codes, flags, "boolean" if None in flags else "bool")
+    column = _spread(codes, distinct, "str")
+    if looks.like_numbers(column) and not looks.like_dates(column):
+        row = looks.first_word(column.mask(column.isin(markers.AMONG_NUMBERS)))
+        why = "its cells are not all plain numbers in one style" if row is None else cells.at(row)
+        way = "see --decimal" if row is None else "--na names a marker for missing values"
+        log.note(f"Column {name!r} was read as text, not numbers, since {why} ({way}).", name)
+    elif (twins := Counter(word.casefold() for word in set(words)).most_common(1)[0])[1] > 1:
+        alike = sorted({word for word in words if word.casefold() == twins[0]})
+        log.note(f"Column {name!r} has {listed(alike)}, which count as different levels.", name)
+    return column
+
+
+def as_categories(cells: Cells, log: Log) -> pd.Series:
+    """A column declared categorical. Only empty cells and the user's own markers are missing."""
+    codes, distinct = _texts(cells, {""})
+    if doubtful := sorted(markers.ANYWHERE.intersection(distinct)):
+        log.note(
+            f"In column {cells.name!r}, {listed(doubtful)} is a level. If it is missing, give --na.",
+            cells.name,
+        )
+    whole = [int(word) if word and word.removeprefix("-").isdecimal() else None for word in distinct]
+    plain = all(word is None or word == str(number) for word, number in zip(distinct, whole, strict=True))
+    levels: Sequence[object] = whole if plain else distinct
+    return pd.Series(pd.Categorical(levels).take(codes))
+
+
+def as_levels(cells: Cells, levels: Sequence[object]) -> pd.Series:
+    """A column whose categories are known from training. Cells that match none are kept as they are."""
+    known = {level_name(level): level for level in levels}
+    names = list(known)
+    codes, distinct = _texts(cells, markers.ANYWHERE - set(known) | {""})
+
+    def match(word: str | None) -> object:
+        if word is None or word in known:
+            return known.get(word or "")
+        if (spelling := spelling_of([word])).marks and not spelling.ambiguous:
+            return known.get(level_name(spelling.values(spelling.marks[0])[0]), word)
+        return known.get(find_name(word, names) or word, word)
+
+    return pd.Series(pd.Categorical([match(word) for word in distinct]).take(codes))
