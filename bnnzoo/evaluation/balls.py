@@ -1,7 +1,8 @@
 """Credible balls: the functions within some distance of the posterior mean."""
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,8 @@ class Ball:
                 f"f has shape {values.shape}, but the ball's centre has shape {shape}. "
                 "Evaluate f at the points that the ball was built on."
             )
-        found = self._distances(values.reshape(-1, *shape))
+        shares = as_weights(self.weights, shape[0])
+        found = _distances(values.reshape(-1, *shape), self.center, self.norm, shares, self.scale)
         return float(found[0]) if values.shape == shape else found.reshape(values.shape[: -len(shape)])
 
     def contains(self, f: ArrayLike, blowup: float = 1.0) -> Any:
@@ -82,23 +84,6 @@ class Ball:
         if self.weights is not None:
             half[self.weights == 0] = np.inf
         return self.center - half, self.center + half
-
-    def _distances(self, curves: Floats) -> Floats:
-        weights = as_weights(self.weights, len(self.center))
-        used = slice(None) if weights.all() else weights > 0
-        step = max(1, _BLOCK // self.center.size)
-        found = np.empty(len(curves))
-        for start in range(0, len(curves), step):
-            gap = np.abs(curves[start : start + step] - self.center)
-            if self.scale is not None:
-                gap /= self.scale
-            gap = gap.reshape(len(gap), len(weights), -1)[:, used]
-            found[start : start + step] = (
-                gap.max(axis=(1, 2))
-                if self.norm == "sup"
-                else np.sqrt((np.square(gap).mean(axis=2) * weights[used]).sum(axis=1))
-            )
-        return found
 
 
 def ball_from_draws(
@@ -124,15 +109,63 @@ def ball_from_draws(
     scaled : bool
         Divide each difference by the draws' SD at that point.
     """
-    prob, norm = checks.probability("prob", prob), checks.choice("norm", norm, NORMS)
     values = as_draws(draws, classes=True)
-    center = values.mean(axis=0)
-    shares = None if weights is None else as_weights(weights, len(center))
-    # The floor keeps rounding error at a point where all draws agree from counting as a deviation.
-    scale = np.maximum(values.std(axis=0), 1e-12 * np.abs(center) + 1e-150) if scaled else None
-    ball = Ball(center, 0.0, prob, norm, np.empty(0), weights=shares, scale=scale)
-    distances = ball._distances(values)
-    return replace(ball, radius=float(np.quantile(distances, prob)), distances=distances)
+    return ball_from_blocks([values[None]], values.shape[1], prob, norm, weights=weights, scaled=scaled)
+
+
+def ball_from_blocks(
+    blocks: Iterable[ArrayLike],
+    points: int,
+    prob: float = 0.95,
+    norm: str = "l2",
+    *,
+    weights: ArrayLike | None = None,
+    scaled: bool = False,
+) -> Ball:
+    """`ball_from_draws` for draws that come some of the `points` at a time, so that none need be kept."""
+    prob, norm = checks.probability("prob", prob), checks.choice("norm", norm, NORMS)
+    shares = as_weights(weights, points)
+    centers, scales, parts, start = [], [], [], 0
+    for block in blocks:
+        values = as_draws(block, classes=True)
+        center, stop = values.mean(axis=0), start + values.shape[1]
+        # The floor keeps rounding error at a point where all draws agree from counting as a deviation.
+        scale = np.maximum(values.std(axis=0), 1e-12 * np.abs(center) + 1e-150) if scaled else None
+        parts = [_combine([*parts, _distances(values, center, norm, shares[start:stop], scale)], norm)]
+        centers.append(center)
+        scales += [] if scale is None else [scale]
+        start = stop
+    return Ball(
+        np.concatenate(centers),
+        float(np.quantile(parts[0], prob)),
+        prob,
+        norm,
+        parts[0],
+        weights=None if weights is None else shares,
+        scale=np.concatenate(scales) if scaled else None,
+    )
+
+
+def _combine(parts: list[Floats], norm: str) -> Floats:
+    """Distances over several sets of points, as the distance over them all."""
+    return np.max(parts, axis=0) if norm == "sup" else np.hypot.reduce(parts, axis=0)
+
+
+def _distances(curves: Floats, center: Floats, norm: str, weights: Floats, scale: Floats | None) -> Floats:
+    used = slice(None) if weights.all() else weights > 0
+    step = max(1, _BLOCK // center.size)
+    found = np.empty(len(curves))
+    for start in range(0, len(curves), step):
+        gap = np.abs(curves[start : start + step] - center)
+        if scale is not None:
+            gap /= scale
+        gap = gap.reshape(len(gap), len(weights), -1)[:, used]
+        found[start : start + step] = (
+            gap.max(axis=(1, 2), initial=0)
+            if norm == "sup"
+            else np.sqrt((np.square(gap).mean(axis=2) * weights[used]).sum(axis=1))
+        )
+    return found
 
 
 def blowups(n: int) -> dict[str, float]:

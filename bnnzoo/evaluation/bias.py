@@ -88,6 +88,24 @@ def widen_for_bias(
     return replace(ball, radius=math.sqrt(square), warning=warning)
 
 
+def warn_beyond_data(ball: Ball, X: ArrayLike, points: ArrayLike) -> Ball:
+    """Add a warning if over 5% of the ball's weight lies well outside the rows, where no residual reaches.
+
+    Well outside means by more than a tenth of some input's range.
+    """
+    rows, grid = np.asarray(X, dtype=float), np.asarray(points, dtype=float)
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    outside = (np.abs(grid - (low + high) / 2) > 0.6 * (high - low)).reshape(len(grid), -1).any(axis=1)
+    share = float(as_weights(ball.weights, len(grid)) @ outside)
+    if share <= 0.05:
+        return ball
+    beyond = (
+        f"{share:.0%} of the ball's points lie beyond the data's range, where residuals cannot show bias. "
+        "Keep the points within that range."
+    )
+    return replace(ball, warning=f"{ball.warning} {beyond}" if ball.warning else beyond)
+
+
 def _squared_residuals(members: Sequence[HeldOut], size: int) -> Floats:
     """One value per held-out row: a row that several members held out has the same noise in each."""
     rows = np.concatenate([member.rows for member in members])

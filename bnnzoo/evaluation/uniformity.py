@@ -38,7 +38,8 @@ def ecdf_band(pit: ArrayLike, prob: float = 0.95) -> EcdfBand:
     x, counts = _counts(pit)
     n = int(counts[-1])
     lower, upper = _edges(n, _pointwise_tail(n, checks.probability("prob", prob)))
-    return EcdfBand(*(np.append(0.0, part) for part in (x, counts / n, lower / n, upper / n)), prob)
+    x, ecdf, low, high = (np.append(0.0, part) for part in (x, counts / n, lower / n, upper / n))
+    return EcdfBand(x, ecdf, low, high, prob)
 
 
 def uniformity_pvalue(pit: ArrayLike) -> float:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from bnnzoo.evaluation import bands
-from bnnzoo.evaluation.balls import ball_from_draws, blowups
+from bnnzoo.evaluation.balls import ball_from_blocks, ball_from_draws, blowups
 from bnnzoo.runtime.errors import InputError
 
 DRAWS = np.random.default_rng(0).normal(size=(20_000, 8))
@@ -91,3 +91,14 @@ def test_blowing_up_stretches_about_the_centre():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("norm", ["l2", "sup"])
+def test_blocks_of_points_give_the_same_ball(norm):
+    options = {"norm": norm, "weights": [0, 0, 0, 1, 2, 3, 4, 5], "scaled": True}
+    whole, parts = (
+        ball_from_draws(DRAWS, **options),
+        ball_from_blocks(np.split(DRAWS, [3, 4], 1), 8, **options),
+    )
+    np.testing.assert_allclose(parts.distances, whole.distances)
+    np.testing.assert_allclose(parts.distance(DRAWS), whole.distances)

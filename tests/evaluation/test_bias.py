@@ -1,11 +1,12 @@
 from collections import defaultdict
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from bnnzoo.evaluation.balls import ball_from_draws
-from bnnzoo.evaluation.bias import widen_for_bias
+from bnnzoo.evaluation.bias import warn_beyond_data, widen_for_bias
 from bnnzoo.evaluation.neighbours import nearest, shared_errors
 
 BALL = ball_from_draws(np.random.default_rng(0).normal(scale=0.05, size=(200, 30)))
@@ -90,3 +91,10 @@ def test_sparse_rows_warn_unless_the_noise_is_known():
     known = widened(X, residuals, noise=0.5)
     assert known.warning is None
     assert 0.95 < known.radius < 1.2
+
+
+def test_points_beyond_the_data_warn_unless_they_carry_no_weight():
+    rows, points = np.linspace(0, 1, 50)[:, None], np.linspace(0, 2.9, 30)[:, None]
+    assert warn_beyond_data(BALL, rows, points / 2.8).warning is None
+    assert "beyond the data" in warn_beyond_data(BALL, rows, points).warning
+    assert warn_beyond_data(replace(BALL, weights=points[:, 0] < 1), rows, points).warning is None

@@ -27,7 +27,7 @@ def fit(
     x: ArrayLike,
     function: ArrayLike,
     *,
-    predictive: ArrayLike | None = None,
+    predictive: tuple[ArrayLike, ...] | None = None,
     data: tuple[ArrayLike, ArrayLike] | None = None,
     truth: ArrayLike | None = None,
     prob: float = 0.95,
@@ -43,13 +43,15 @@ def fit(
     Parameters
     ----------
     x : array, shape (points,)
-    function, predictive : array, shape (draws, points) or (chain, draw, points)
-        Draws of the function at `x`, and optionally of new y.
+    function : array, shape (draws, points) or (chain, draw, points)
+        Draws of the function at `x`.
+    predictive : (lower, upper), optional
+        The pointwise band of new y at level `prob`.
     data : (x, y), optional
         Observed rows. At most 3,000 are drawn, and the legend says so.
     truth : array, shape (points,), optional
     prob, band, blowup
-        The function's band, as in `evaluation.bands.band`. That of new y is always pointwise.
+        The function's band, as in `evaluation.bands.band`.
     curves : int
         How many draws to show.
     """
@@ -58,9 +60,9 @@ def fit(
     name = _BAND_NAMES[band].format(style.level(prob)) + (f" × {blowup:.3g}" if blowup != 1 else "")
     ax = style.axes(ax, xlabel, ylabel, (7, 4.8))
     if predictive is not None:
-        edges = bands.pointwise(_along(x, predictive)[2], prob)
+        low, high = (as_vector("predictive", edge, len(grid))[order] for edge in predictive)
         label = f"new y: {style.level(prob)} predictive band"
-        ax.fill_between(grid, *edges, color=style.ORANGE, alpha=0.2, linewidth=0, label=label)
+        ax.fill_between(grid, low, high, color=style.ORANGE, alpha=0.2, linewidth=0, label=label)
     ax.fill_between(
         grid, lower, upper, color=style.BLUE, alpha=0.3, lw=0, zorder=2, label=f"function: {name}"
     )
@@ -146,7 +148,9 @@ def decision_surface(
         if lead.min() < 0 < lead.max():
             ax.contour(across, up, lead, levels=[0], colors=style.INK, linewidths=0.8)
         rows = np.empty((0, 2)) if data is None else np.asarray(data[0])[np.ravel(data[1]) == name]
-        ax.scatter(*rows.T, s=14, color=style.colour(index), ec="white", lw=0.4, label=style.text(name))
+        ax.scatter(
+            rows[:, 0], rows[:, 1], 14, color=style.colour(index), ec="white", lw=0.4, label=style.text(name)
+        )
     style.heading(ax, "Most probable class (pale: unsure)")
     return style.legend(ax, 4)
 

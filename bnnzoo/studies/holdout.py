@@ -1,0 +1,112 @@
+"""Rows to fit on and rows to score on, checked before any training."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bnnzoo.data import splits
+from bnnzoo.data.dataset import Dataset, encode
+from bnnzoo.data.frames import as_frame, as_pandas, counted
+from bnnzoo.data.target import Labels, as_numbers, as_series
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.errors import DataWarning, InputError, warn
+
+DEFAULT_SHARE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Inputs and targets as the user gave them, so that each fit learns its encoding from its own rows."""
+
+    X: pd.DataFrame | np.ndarray
+    y: pd.Series
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, positions: np.ndarray) -> "Rows":
+        X = self.X.iloc[positions] if isinstance(self.X, pd.DataFrame) else self.X[positions]
+        return Rows(X, self.y.iloc[positions])
+
+
+type Fold = tuple[Rows, Rows]
+
+
+def _rows(X: Any, y: Any) -> Rows:
+    table = as_pandas(X, "X")
+    inputs = np.asarray(X) if table is None else pd.DataFrame(table)
+    return Rows(inputs, as_series(y, len(inputs)))
+
+
+def _encode(X: Any, y: Any, missing: str) -> Dataset:
+    return encode(X, y, missing=missing, tensor=getattr(X, "ndim", 0) > 2)
+
+
+def hold_out(X: Any, y: Any, test: Any, folds: int | None, seed: int, missing: str) -> list[Fold]:
+    """Pairs of (training rows, held-out rows).
+
+    `test` is the share to hold out, or a pair `(X_test, y_test)`. `folds` asks for cross-validation instead.
+    Classes keep their shares. A row is never held out if training would then lack its class or category.
+    """
+    if test is not None and folds is not None:
+        raise InputError("Give test or folds, not both.")
+    data = _encode(X, y, missing)
+    rows = _rows(X, y)[data.kept]
+    strata = None if data.task == "numbers" else Labels.of(data.y).encode(data.y)
+    if isinstance(test, tuple | list) and len(test) == 2:
+        return [(rows, _checked(test[0], test[1], data, missing))]
+    if folds is not None:
+        pairs = splits.folds(len(rows), folds, seed, strata)
+    elif test is None or np.isscalar(test):
+        share = DEFAULT_SHARE if test is None else checks.probability("test", test)
+        pairs = [splits.split_rows(len(rows), 1 - share, seed, strata)]
+    else:
+        raise InputError("test must be the share of rows to hold out, or a pair (X_test, y_test).")
+
+    kinds = ([] if strata is None else [strata]) + _categories(rows, data)
+    result, moved = [], 0
+    for train, held in pairs:
+        unseen = np.zeros(len(held), dtype=bool)
+        for codes in kinds:
+            unseen |= ~np.isin(codes[held], codes[train]) & ~np.isnan(codes[held])
+        moved += int(unseen.sum())
+        if not unseen.all():
+            result.append((rows[np.union1d(train, held[unseen])], rows[held[~unseen]]))
+    if not result:
+        raise InputError("No row can be held out: each has a class or category that no other row has.")
+    if moved:
+        why = "since training would otherwise lack a rare class or category"
+        warn(f"Kept {counted(moved, 'row')} in training, unscored, {why}.", DataWarning)
+    return result
+
+
+def _categories(rows: Rows, data: Dataset) -> list[np.ndarray]:
+    """Each row's level in each column of categories, NaN where it is missing."""
+    columns = [j for j, column in enumerate(data.encoder.columns) if column.levels is not None]
+    return list(data.encoder.codes(as_frame(rows.X)[0])[:, columns].T) if columns else []
+
+
+def _checked(X: Any, y: Any, data: Dataset, missing: str) -> Rows:
+    """The user's test rows, refused now if a model fitted on `data` would refuse them later."""
+    try:
+        rows = _rows(X, y)
+        lost = rows.y.isna().to_numpy() & (missing != "refuse")
+        if missing == "drop":
+            used = [column.name for column in data.encoder.columns if data.encoder.named]
+            named = isinstance(rows.X, pd.DataFrame) and used and set(used) <= set(rows.X)
+            lost = lost | np.asarray(pd.isna(rows.X[used] if named else rows.X)).reshape(len(rows), -1).any(
+                axis=1
+            )
+        if lost.any():
+            warn(f"Dropped {counted(int(lost.sum()), 'test row')} with a missing value.", DataWarning)
+            rows = rows[np.flatnonzero(~lost)]
+        data.encoder.transform(rows.X)
+        if data.y.dtype.kind in "biuf":
+            as_numbers(rows.y)
+        else:
+            Labels.of(data.y).encode(rows.y)
+    except InputError as error:
+        raise InputError(f"In the test rows: {error}") from error
+    return rows
