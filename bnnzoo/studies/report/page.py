@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import metadata, resources
 from platform import python_version
 from typing import TYPE_CHECKING
@@ -32,10 +33,22 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
-    """A matplotlib figure with a caption, which is also its alternative text."""
+    """A matplotlib figure with a caption, which is also its alternative text.
+
+    `crop` fits the picture to what is drawn, at the cost of drawing twice.
+    """
 
     figure: "Figure"
     caption: str = ""
+    crop: bool = True
+
+    @cached_property
+    def png(self) -> bytes:
+        """The figure, drawn once."""
+        picture = io.BytesIO()
+        crop = "tight" if self.crop else None
+        self.figure.savefig(picture, format="png", dpi=130, bbox_inches=crop, metadata={"Software": None})
+        return picture.getvalue()
 
 
 @dataclass(frozen=True)
@@ -106,11 +119,9 @@ def _content(block: Block) -> dict[str, object]:
         shown = {"header": header, "rows": rows, "numeric": numeric}
         return {"kind": "table", "caption": block.caption, "folded": block.folded, **shown}
     plot = block if isinstance(block, Plot) else Plot(block)
-    picture = io.BytesIO()
-    plot.figure.savefig(picture, format="png", dpi=130, bbox_inches="tight", metadata={"Software": None})
     return {
         "kind": "plot",
         "caption": plot.caption,
-        "png": base64.b64encode(picture.getvalue()).decode(),
+        "png": base64.b64encode(plot.png).decode(),
         "width": round(100 * plot.figure.get_figwidth()),
     }

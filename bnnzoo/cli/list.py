@@ -1,0 +1,37 @@
+"""`bnnzoo list`: every built-in name."""
+
+import argparse
+from typing import Any
+
+_HEADINGS = {
+    "model": "Models",
+    "prior": "Priors",
+    "likelihood": "Likelihoods",
+    "inference": "Backends",
+    "problem": "Problems",
+}
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the command."""
+    summary = "name every model, prior, likelihood, backend, problem, method and study"
+    subparsers.add_parser("list", help=summary, description=f"{summary.capitalize()}.")
+
+
+def run(args: argparse.Namespace) -> None:
+    """Print each name with one line about it."""
+    from bnnzoo.runtime import registry
+    from bnnzoo.studies import design_file, presets, specs
+
+    groups = {
+        heading: {name: cls.__doc__ or "" for name, cls in registry.discover(specs.PACKAGES[kind]).items()}
+        for kind, heading in _HEADINGS.items()
+    }
+    groups["Study methods"] = {name: summary for name, (summary, _) in presets.PRESETS.items()}
+    groups["Studies"] = {name: design_file.read(name)["description"] for name in design_file.built_in()}
+    width = max(len(name) for group in groups.values() for name in group)
+    for heading, group in groups.items():
+        print(heading)
+        for name, text in group.items():
+            print(f"  {name:<{width}}  {text.strip().partition('\n')[0].rstrip('.')}")
+        print()

@@ -1,0 +1,47 @@
+"""`bnnzoo report`: summarise a study folder, at any level and in either norm."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from bnnzoo.runtime.progress import say
+
+if TYPE_CHECKING:
+    from bnnzoo.studies.results import StudyResults
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the command."""
+    parser = subparsers.add_parser(
+        "report",
+        help="write a study's tables and report again",
+        description="Write a study's tables, figures and report again. It may still be running.",
+        epilog="example:\n  bnnzoo report results/demo --prob 0.9 --norm sup",
+    )
+    parser.add_argument("folder", metavar="DIR", help="a study folder")
+    parser.add_argument("--prob", metavar="P", type=float, default=0.95, help="the level (default 0.95)")
+    parser.add_argument("--norm", choices=("l2", "sup"), default="l2", help="the balls' norm (default l2)")
+
+
+def run(args: argparse.Namespace) -> None:
+    """Export the study, and print its coverage table."""
+    from bnnzoo.studies.results import load_study
+
+    results = load_study(args.folder)
+    results.export(args.prob, args.norm)
+    show(results, args.prob, args.norm)
+
+
+def show(results: "StudyResults", prob: float, norm: str) -> None:
+    """Print the coverage table, the first reasons for trouble, and where the files are."""
+    from bnnzoo.studies.report import study_tables, tables
+
+    print(
+        f"{100 * prob:g}% balls in the {norm} norm. [ , ] is a Wilson interval and ± a Monte Carlo error.\n"
+    )
+    print(tables.text(study_tables.overview(results.summary(prob, norm))), end="\n\n", flush=True)
+    trouble = study_tables.reasons(results.replicates).sort_values("status", kind="stable")
+    for problem, n, method, status, count, _, reason in trouble.head(5).itertuples(index=False):
+        say(f"{count} {status} of {method} on {problem} at n = {n:,}. The first: {reason}")
+    print(f"Report: {results.folder / 'report.html'}")
+    if (plot := results.folder / "figures" / "fits.png").exists():
+        print(f"Plot:   {plot}")

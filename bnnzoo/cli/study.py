@@ -1,0 +1,80 @@
+"""`bnnzoo study`: run or resume a simulation study."""
+
+import argparse
+from typing import Any
+
+from bnnzoo.cli import options, report
+from bnnzoo.runtime.errors import InputError
+
+EXAMPLES = """examples:
+  bnnzoo study demo
+  bnnzoo study classification-15k --out results --methods metropolis,advi --replicates 10
+  bnnzoo study classification-15k --out results      later: add the other methods and replicates
+  bnnzoo study demo --show > mine.toml               start a design of your own
+
+`bnnzoo list` names the built-in studies. A TOML file that names a .py file runs it."""
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the command."""
+    parser = subparsers.add_parser(
+        "study",
+        help="run or resume a simulation study",
+        description="Run or resume a study.",
+        epilog=EXAMPLES,
+    )
+    add = parser.add_argument
+    add("design", metavar="NAME|FILE.toml", help="a built-in study, or your own")
+    add("--out", metavar="DIR", help="the study folder (default results/NAME); running again resumes it")
+    add("--replicates", metavar="R", type=int, help="data sets for each problem and size")
+    add("--n", metavar="N", help="sample sizes in place of the design's, such as 500,2000")
+    add("--problems", metavar="A,B", help="run only these problems")
+    add("--methods", metavar="A,B", help="run only these methods")
+    add("--workers", metavar="K", type=int, help="local processes (default: one per core)")
+    add("--scheduler", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
+    add("--seed", metavar="S", type=int, help="in place of the design's seed")
+    add("--retry-failed", action="store_true", help="fit again what is stored as failed")
+    add("--show", action="store_true", help="print the design's TOML, and run nothing")
+    options.add_limit_options(parser)
+
+
+def _items(flag: str, text: str | None) -> list[str] | None:
+    if text is None:
+        return None
+    items = [item.strip() for item in text.split(",")]
+    if not all(items):
+        raise InputError(f"{flag} takes values separated by commas, not {text!r}.")
+    return items
+
+
+def _sizes(text: str | None) -> list[int] | None:
+    items = _items("--n", text)
+    if items is None:
+        return None
+    if not all(item.replace("_", "").isdecimal() and item[0] != "0" for item in items):
+        raise InputError(f"--n takes whole numbers with no thousands mark, such as 500,15000, not {text!r}.")
+    return [int(item.replace("_", "")) for item in items]
+
+
+def run(args: argparse.Namespace) -> int:
+    """Run the study, and print its coverage table. The status is 1 if no fit succeeded."""
+    from bnnzoo.studies import design_file
+
+    path = design_file.locate(args.design)
+    if args.show:
+        print(path.read_text(encoding="utf-8", errors="replace"), end="")
+        return 0
+
+    from bnnzoo.studies.study import Study
+
+    study = Study.from_toml(args.design).select(
+        problems=_items("--problems", args.problems),
+        methods=_items("--methods", args.methods),
+        n=_sizes(args.n),
+        replicates=args.replicates,
+        seed=args.seed,
+    )
+    out = args.out or f"results/{path.stem}"
+    results = study.run(out, args.workers, args.scheduler, retry_failed=args.retry_failed)
+    report.show(results, 0.95, "l2")
+    return int((results.replicates["status"] == "failed").all())
