@@ -31,7 +31,8 @@ def add_parser(subparsers: Any) -> None:
     options.add_table_options(parser)
 
 
-def _model_and_backend(args: argparse.Namespace) -> tuple[Any, Any]:
+def model_and_backend(args: argparse.Namespace) -> tuple[Any, Any]:
+    """The model and the backend that the options ask for. None is the model's default backend."""
     settings = options.given(args, options.BACKEND_SETTINGS)
     chosen = options.given(args, ("prior", "inference", "hidden", "activation")) or settings
     default = "last-layer" if chosen else "recommended"
@@ -54,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     """Fit, print the result and save it."""
     options.check_output(args.out, args.data)
     X, y = options.read_xy(args)
-    model, backend = _model_and_backend(args)
+    model, backend = model_and_backend(args)
     posterior = model.fit(
         X, y, inference=backend, seed=args.seed, progress=not args.quiet, missing=args.missing
     )

@@ -114,7 +114,7 @@ def read_data(args: argparse.Namespace, path: str | None = None, like: "Expected
     from bnnzoo.data.reader import read
     from bnnzoo.data.table import Reading
 
-    lists = {name: tuple(value) for name, value in given(args, ("na", "categorical")).items()}
+    lists: dict[str, Any] = {name: tuple(value) for name, value in given(args, ("na", "categorical")).items()}
     return read(args.data if path is None else path, Reading(**given(args, _READING), **lists), like)
 
 
@@ -131,6 +131,8 @@ def read_xy(args: argparse.Namespace, path: str | None = None) -> tuple["pd.Data
         table = read_data(args, path, Expected.of(X.assign(**{str(y.name): y})))
         X, y = table.frame[X.columns], table.frame[y.name]
     table.warn([*X.columns, y.name])
+    if y.hasnans and y.dtype.kind == "f" and y.dropna().isin(range(-1, 100)).all():
+        y = y.astype("Int64")  # so that labels stay 0 and 1 once the gaps are dropped
     return X, y
 
 

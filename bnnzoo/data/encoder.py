@@ -122,6 +122,10 @@ class Encoder:
     def _match(self, X: Any) -> pd.DataFrame:
         frame, named = as_frame(X)
         wanted, given = [column.name for column in self.columns], list(frame.columns)
+        # Columns labelled 0, 1, 2 count as unnamed, but still tell if they were reordered.
+        labels = wanted if self.named else [str(j) for j in range(len(wanted))]
+        if isinstance(X, pd.DataFrame) and set(labels) == set(own := unique(X.columns)):
+            return frame.set_axis(own, axis="columns")[labels]
         lone = len(wanted) == 1 and np.ndim(X) == 1
         if named and not lone and (self.named or set(wanted) <= set(given)):
             spare = sorted(set(given) - set(wanted))

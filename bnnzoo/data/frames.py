@@ -54,7 +54,7 @@ def as_array(value: Any, what: str) -> np.ndarray:
     if hasattr(value, "toarray"):
         raise InputError(f"{what} is a sparse matrix, which is not supported. Pass {what}.toarray().")
     if np.ma.isMaskedArray(value):
-        array = np.where(value.mask, None, value.data) if np.ma.is_masked(value) else value.data
+        array = np.array(value.tolist(), dtype=object) if np.ma.is_masked(value) else value.data
     else:
         try:
             array = np.asarray(value)
@@ -102,8 +102,6 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     if table.shape[1] == 0:
         raise InputError("X has no columns. At least one input is needed.")
     named = list(table.columns) != list(range(table.shape[1]))
-    if not named and isinstance(X, pd.DataFrame) and not isinstance(X.columns, pd.RangeIndex):
-        named = True
     names = unique(table.columns) if named else [f"x{j}" for j in range(table.shape[1])]
     return table.set_axis(names, axis="columns"), named
 

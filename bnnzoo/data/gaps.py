@@ -22,7 +22,7 @@ def describe(mask: np.ndarray, index: pd.Index, names: Sequence[str], noun: str)
     text = f"{counted(total, noun)}{', the first' if total > 1 else ''} in {row_name(index, row)}"
     if not names:
         return text
-    others = [names[j] for j in np.flatnonzero(mask.any(axis=0)) if j != column]
+    others = [names[j] for j in np.flatnonzero(mask.any(axis=0)).tolist() if j != column]
     return f"{text}, column {names[column]!r}" + (f" (also in {listed(others)})" if others else "")
 
 

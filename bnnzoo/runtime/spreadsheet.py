@@ -25,10 +25,13 @@ def write_csv(frame: "pd.DataFrame", path_or_stream: str | os.PathLike[str] | Te
 
     Cells and headers such as ``=1+1`` get a leading apostrophe. Numbers, and labels such as ``-1``, do not.
     """
+    import pandas as pd
+
     safe = frame.copy(deep=False)
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind in "OUS":
-            safe.isetitem(position, frame.iloc[:, position].astype(object).map(as_text).array)
+            cells = [as_text(cell) for cell in frame.iloc[:, position].tolist()]
+            safe.isetitem(position, pd.Series(cells, index=frame.index, dtype=object))
     safe.columns = [as_text(name) for name in frame.columns]
     # The writer quotes a cell for a carriage return only if its line ending holds one.
     texts = [safe.columns, *(column for _, column in safe.items() if column.dtype.kind == "O")]

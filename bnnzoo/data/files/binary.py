@@ -1,12 +1,14 @@
-"""Workbooks and Parquet files, through pandas' readers, after a look at their unpacked size."""
+"""Workbooks and Parquet files, read after a look at their unpacked size."""
 
 import datetime
 import io
 import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,47 +35,66 @@ def _damage(kind: str) -> Iterator[None]:
 def _as_text(cell: object) -> str:
     if isinstance(cell, datetime.datetime):
         return cell.isoformat(" ").removesuffix(" 00:00:00")
-    return "#N/A" if cell != cell else str(cell)
+    return "" if cell is None else str(cell)
 
 
-def _pick_sheet(book: pd.ExcelFile, wanted: str | int | None, log: Log) -> pd.DataFrame:
-    def parse(name: str, rows: int | None = None) -> pd.DataFrame:
-        return book.parse(name, header=None, dtype=object, na_filter=False, nrows=rows)
+def _rows(sheet: Any) -> Iterator[tuple[int, Sequence[object]]]:
+    """A sheet's (row number, cells), without the empty cells and rows that formatting leaves at its edges."""
+    sheet.reset_dimensions()  # the size that a sheet states is often wrong
+    last = 0
+    for line, cells in enumerate(sheet.iter_rows(values_only=True), start=1):
+        if end := max((j for j, cell in enumerate(cells, start=1) if cell is not None), default=0):
+            yield from ((empty, ()) for empty in range(last + 1, line))
+            yield line, cells[:end]
+            last = line
 
-    names = [str(name) for name in book.sheet_names]
+
+def _pick_sheet(sheets: dict[str, Any], wanted: str | int | None, log: Log) -> str:
+    names = list(sheets)
     if wanted is not None:
         positions = {str(j): name for j, name in enumerate(names, start=1)}
-        chosen = find_name(str(wanted), names) or positions.get(str(wanted))
-        if chosen is None:
+        if (found := find_name(str(wanted), names) or positions.get(str(wanted))) is None:
             raise unknown("sheet", wanted, names)
-    else:
-        visible = [name for name in names if book.book[name].sheet_state == "visible"] or names
-        sizes = {name: int((parse(name, 200) != "").to_numpy().sum()) for name in visible}
-        # A cover sheet or a few notes may come before the data.
-        chosen = next(name for name in visible if sizes[name] >= max(sizes.values()) / 4)
-        if others := [name for name in visible if sizes[name] and name != chosen]:
-            log.note(f"Read the sheet {chosen!r}, not {listed(others)}. Choose another with --sheet.")
-    log.facts["sheet"] = chosen
-    return parse(chosen)
+        return found
+    visible = [name for name in names if sheets[name].sheet_state == "visible"] or names
+    sizes = {name: sum(len(cells) for _, cells in islice(_rows(sheets[name]), 200)) for name in visible}
+    # A cover sheet or a few notes may come before the data.
+    chosen = next(name for name in visible if sizes[name] >= max(sizes.values()) / 4)
+    if others := [name for name in visible if sizes[name] and name != chosen]:
+        log.note(f"Read the sheet {chosen!r}, not {listed(others)}. Choose another with --sheet.")
+    return chosen
+
+
+def _grid_of(sheet: Any) -> Grid:
+    flags: list[bytes] = []
+
+    def texts() -> Iterator[tuple[int, list[str]]]:
+        for line, cells in _rows(sheet):
+            flags.append(bytes(type(cell) in (int, float) for cell in cells))
+            yield line, list(map(_as_text, cells))
+
+    grid = Grid.of(texts())
+    height, width = grid.cells.shape
+    stored = np.frombuffer(b"".join(row.ljust(width, b"\0") for row in flags), dtype=bool)
+    return replace(grid, widths=np.full(height, width), stored=stored.reshape(height, width))
 
 
 def read_workbook(data: bytes, sheet: str | int | None, log: Log) -> Grid:
     """The cells of one sheet. A formula gives the value that the spreadsheet last saved for it."""
+    import openpyxl
+
     log.facts["format"] = "xlsx"
     with _damage("xlsx"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions, which are not read
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if not any(name.startswith("xl/") and name.endswith(".xml") for name in archive.namelist()):
-                raise InputError(
-                    "This is a zip archive, but not an xlsx workbook. Give a table as CSV or xlsx."
-                )
+            if not any(name.startswith("xl/worksheets/") and ".xml" in name for name in archive.namelist()):
+                raise InputError("This is a zip archive, not an xlsx workbook. Give a table as CSV or xlsx.")
             size = sum(member.file_size for member in archive.infolist())
         limits.UNPACKED.check(size / limits.MEGABYTE, "The workbook unpacks to")
-        with pd.ExcelFile(io.BytesIO(data), engine="openpyxl") as book:
-            values = _pick_sheet(book, sheet, log).to_numpy()
-    grid = Grid.of((line, list(map(_as_text, row))) for line, row in enumerate(values, start=1))
-    stored = [[type(cell) in (int, float) and cell == cell for cell in row] for row in values]
-    return replace(grid, stored=np.array(stored, dtype=bool))
+        with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book:
+            sheets = {page.title: page for page in book.worksheets}
+            log.facts["sheet"] = _pick_sheet(sheets, sheet, log)
+            return _grid_of(sheets[log.facts["sheet"]])
 
 
 def read_parquet(data: bytes, log: Log) -> pd.DataFrame:

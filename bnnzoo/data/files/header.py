@@ -16,7 +16,7 @@ _UNIT = re.compile(r"[(\[].*[)\]]|[-=:+]*")
 
 def is_units(cells: Sequence[str]) -> bool:
     """Whether a row holds only bracketed units, such as (kg), or a rule of dashes."""
-    ordinary = all(cell in AMONG_NUMBERS or is_number(cell) for cell in cells)
+    ordinary = all(cell == "" or is_number(cell) for cell in cells)
     return not ordinary and all(map(_UNIT.fullmatch, cells))
 
 

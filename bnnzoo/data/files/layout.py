@@ -16,7 +16,8 @@ from bnnzoo.data.table import Log
 from bnnzoo.runtime.errors import InputError
 
 _HEAD = 200
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
+_AVERAGE = re.compile(r"(mean|average|median):?", re.IGNORECASE)
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|__index_level_\d+__)?")
 
 
@@ -45,7 +46,7 @@ def _locate(
     if option in ("none", "false"):
         return None, rows
     if option != "auto":
-        at = np.flatnonzero(grid.lines[rows] == int(option)) if option.isdecimal() else ()
+        at = np.flatnonzero(grid.lines[rows] == (int(option) if option.isdecimal() else 0))
         if not len(at):
             raise InputError(
                 "--header must be none, or the number of a line that is not empty, counted from 1: not "
@@ -78,11 +79,12 @@ def _is_footer(grid: Grid, rows: np.ndarray) -> bool:
     label, column = last[filled[0]], above[:, filled[0]]
     if is_number(label) or label in AMONG_NUMBERS or (column == label).any():
         return False
-    if _TOTAL.fullmatch(label):
+    among_numbers = any(map(is_number, column))
+    if _TOTAL.fullmatch(label) or (among_numbers and _AVERAGE.fullmatch(label)):
         return len(rows) > 3
     widths = grid.widths[rows[-_HEAD:]]
     apart = (np.diff(grid.lines[rows[-4:]]) > 1).any()
-    misplaced = widths[-1] < np.median(widths) or apart or any(map(is_number, column))
+    misplaced = widths[-1] < np.median(widths) or apart or among_numbers
     return len(filled) == 1 and np.median((above != "").sum(axis=1)) > 1 and misplaced
 
 

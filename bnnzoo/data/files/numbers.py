@@ -2,21 +2,25 @@
 
 import re
 from dataclasses import dataclass
+from decimal import Context, Decimal
 
 import numpy as np
 
 MARKS = {".": "point", ",": "comma"}
+_EXACT = Context(prec=50, traps=[])
 _GAPS = " \u00a0\u202f\u2009'’"
 _MONEY = "$€£¥₹"
-_TIDY = str.maketrans({"−": "-", "–": "-", **dict.fromkeys(_GAPS, " ")})
+_FULL_WIDTH = dict(zip("０１２３４５６７８９．，－＋％", "0123456789.,-+%", strict=True))
+_TIDY = str.maketrans({"−": "-", "–": "-", **dict.fromkeys(_GAPS, " "), **_FULL_WIDTH})
 _SHAPE = str.maketrans("12345678", "9" * 8)
-_BARE = str.maketrans({"(": "-", **dict.fromkeys(f') %="{_MONEY}')})
+_LONG_RUN = re.compile(r"(?<=[09]{4})[09]+")
+_BARE = str.maketrans({"(": "-", **dict.fromkeys(f") %{_MONEY}")})
 
 
 def _pattern(decimal: str) -> re.Pattern[str]:
     point, group = re.escape(decimal), re.escape("," if decimal == "." else ".")
     whole = rf"[1-9]\d{{0,2}}(({group}\d{{3}})+|( \d{{3}})+)|[1-9]\d?({group}\d{{2}})+{group}\d{{3}}|\d+"
-    digits = rf"(({whole})({point}\d*)?|{point}\d+)([eE][-+]?\d+)?|(?i:inf|infinity)"
+    digits = rf"(({whole})({point}\d*)?|{point}\d+)([eE][-+]?\d{{1,3}})?|(?i:inf|infinity)"
     amount = rf"([{_MONEY}] ?)?({digits})( ?[%{_MONEY}])?"
     return re.compile(rf" ?([-+]?{amount}|[{_MONEY}] ?-({digits})|\({amount}\)|{amount}-) ?", re.ASCII)
 
@@ -64,13 +68,8 @@ class Spelling:
             cells = ["-" + cell[:-1] if cell.endswith("-") else cell for cell in cells]
         if "%" not in self.units:
             return np.fromiter(map(float, cells), np.float64, len(cells))
-        # Moving the point in the text keeps 7.1% equal to 0.071 to the last bit.
-        return np.array(
-            [
-                float(cell + "e-2") if cell[-1].isdigit() and "e" not in cell.lower() else float(cell) / 100
-                for cell in cells
-            ]
-        )
+        # Decimal arithmetic keeps 7.1% equal to 0.071 to the last bit.
+        return np.array([float(Decimal(cell).scaleb(-2, _EXACT)) for cell in cells])
 
 
 def spelling_of(cells: list[str]) -> Spelling:
@@ -79,8 +78,7 @@ def spelling_of(cells: list[str]) -> Spelling:
         return Spelling("", ())
     text = "\0".join(cells).translate(_TIDY)
     # With every digit but 0 made a 9, a column of plain numbers has few distinct shapes to check.
-    shaped = re.sub(r"(?<=[09]{4})[09]+", "", text.translate(_SHAPE))
-    shapes = set(shaped.split("\0"))
+    shapes = {_LONG_RUN.sub("", shape) for shape in set(text.translate(_SHAPE).split("\0"))}
     marks = tuple(mark for mark, pattern in _PATTERNS.items() if all(map(pattern.fullmatch, shapes)))
     if not marks:
         return Spelling("", ())

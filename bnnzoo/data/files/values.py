@@ -21,6 +21,8 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 def _among(cells: list[str], words: Collection[str]) -> np.ndarray:
+    if frozenset(words).isdisjoint(cells):
+        return np.zeros(len(cells), dtype=bool)
     return np.fromiter(map(frozenset(words).__contains__, cells), bool, len(cells))
 
 
@@ -39,6 +41,8 @@ class Cells:
         cells = self.text.tolist()
         present = ~_among(cells, markers.AMONG_NUMBERS.union(self.na))
         written = present & ~self.stored
+        if not present.any() and not markers.ANYWHERE.union(self.na).issuperset(cells):
+            return present, Spelling("", ())  # "None" or "-" with no number in sight is a level
         if not written.any():
             return present, Spelling("", tuple(MARKS))
         return present, spelling_of(cells if written.all() else self.text[written].tolist())
@@ -105,7 +109,8 @@ def as_words(cells: Cells, log: Log) -> pd.Series:
     """A column that is not all numbers: booleans if it holds only true and false, else text."""
     codes, distinct = _texts(cells, markers.ANYWHERE)
     name, words = cells.name, [word for word in distinct if word is not None]
-    if all(word.lower() in _BOOLEANS or word in markers.AMONG_NUMBERS for word in words):
+    spelt = {word.lower() for word in words if word not in markers.AMONG_NUMBERS}
+    if spelt and spelt <= set(_BOOLEANS):
         flags = [_BOOLEANS.get(str(word).lower()) for word in distinct]
         return _spread(codes, flags, "boolean" if None in flags else "bool")
     column = _spread(codes, distinct, "str")
