@@ -125,7 +125,9 @@ def read_xy(args: argparse.Namespace, path: str | None = None) -> tuple["pd.Data
     """
     from bnnzoo.data.table import Expected
 
-    table = read_data(args)
+    if "table" not in args:  # standard input can be read only once
+        args.table = read_data(args)
+    table = args.table
     X, y = table.select(args.target, args.features, args.ignore)
     if path is not None:
         table = read_data(args, path, Expected.of(X.assign(**{str(y.name): y})))
