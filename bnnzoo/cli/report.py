@@ -15,7 +15,7 @@ def add_parser(subparsers: Any) -> None:
         "report",
         help="write a study's tables and report again",
         description="Write a study's tables, figures and report again. It may still be running.",
-        epilog="example:\n  bnnzoo report results/demo --prob 0.9 --norm sup",
+        epilog="example:\n  bnnzoo report out/demo --prob 0.9 --norm sup",
     )
     parser.add_argument("folder", metavar="DIR", help="a study folder")
     parser.add_argument("--prob", metavar="P", type=float, default=0.95, help="the level (default 0.95)")

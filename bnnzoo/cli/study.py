@@ -25,7 +25,7 @@ def add_parser(subparsers: Any) -> None:
     )
     add = parser.add_argument
     add("design", metavar="NAME|FILE.toml", help="a built-in study, or your own")
-    add("--out", metavar="DIR", help="the study folder (default results/NAME); running again resumes it")
+    add("--out", metavar="DIR", help="the study folder (default out/NAME); running again resumes it")
     add("--replicates", metavar="R", type=int, help="data sets for each problem and size")
     add("--n", metavar="N", help="sample sizes in place of the design's, such as 500,2000")
     add("--problems", metavar="A,B", help="run only these problems")
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         replicates=args.replicates,
         seed=args.seed,
     )
-    out = args.out or f"results/{path.stem}"
+    out = args.out or f"out/{path.stem}"
     results = study.run(out, args.workers, args.scheduler, retry_failed=args.retry_failed)
     report.show(results, 0.95, "l2")
     return int((results.replicates["status"] == "failed").all())

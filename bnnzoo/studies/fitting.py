@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from bnnzoo.evaluation.arrays import as_floats
 from bnnzoo.runtime import seeds
+from bnnzoo.runtime.clock import Stopwatch
 from bnnzoo.studies.cases import Case
 from bnnzoo.studies.fingerprint import fingerprint, is_ours
 from bnnzoo.studies.methods import Method, network_of
@@ -93,13 +93,13 @@ class Fitter:
             posterior, seconds = self._once(
                 (model, inference), lambda: model.fit(data.X, data.y, inference=inference, **common)
             )
-            return Fitted(posterior, None, _without_compiling(seconds, posterior))
+            return Fitted(posterior, None, seconds)
 
         base = dataclasses.replace(model, prior=type(model)().prior) if model.name == "last-layer" else model
         shared, training = self._once(base, lambda: base.prepare(data.X, data.y, **common))
-        prepared = shared if base is model else shared.with_prior(model.prior)
+        prepared = shared if base == model else self._once(model, lambda: shared.with_prior(model.prior))[0]
         posterior, seconds = _timed(lambda: prepared.infer(inference, seed=own_seed, progress=False))
-        return Fitted(posterior, prepared, _without_compiling(training + seconds, posterior))
+        return Fitted(posterior, prepared, training + seconds)
 
     def _once(self, specification: object, work: Callable[[], Any]) -> tuple[Any, float]:
         key = fingerprint(specification)
@@ -109,12 +109,10 @@ class Fitter:
 
 
 def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
-
-
-def _without_compiling(seconds: float, posterior: Any) -> float:
-    return max(seconds - posterior.timings.get("compile", 0.0), 0.0)
+    watch = Stopwatch()
+    with watch.stage("sample"):  # any stage would do: each leaves out compiling
+        result = work()
+    return result, watch.seconds["sample"]
 
 
 def _fit_users(model: Any, data: Data, inference: Any, seed: int) -> Any:

@@ -27,6 +27,8 @@ def within(place: str) -> Iterator[None]:
 def check_keys(what: str, settings: Collection[str], known: Collection[str]) -> None:
     """Refuse the first key that is not known, with a suggestion."""
     for key in settings:
+        if not known:
+            raise InputError(f"Unknown {what} {key!r}. There are none to choose from.")
         if key not in known:
             raise unknown(what, key, known)
 

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from bnnzoo.runtime import registry
-from bnnzoo.runtime.errors import unknown
+from bnnzoo.runtime.errors import InputError, unknown
 from bnnzoo.studies.problems.base import Problem, Simulated, realize
 from bnnzoo.studies.problems.custom import from_function
 
@@ -34,6 +34,8 @@ def get(name: str, **settings: Any) -> Simulated:
     if name not in known:
         raise unknown("problem", name, known)
     fields = [field.name for field in dataclasses.fields(known[name])]
+    if settings and not fields:
+        raise InputError(f"The problem {name} has no settings. Leave out {', '.join(settings)}.")
     for key in settings:
         if key not in fields:
             raise unknown(f"setting of the problem {name}:", key, fields)

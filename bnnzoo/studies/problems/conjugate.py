@@ -17,7 +17,7 @@ class Conjugate(Regression):
     """
 
     name = "conjugate"
-    points = 50
+    points = 125
 
     dimension: int = 4
     scale: float = 1.0

@@ -1,0 +1,59 @@
+"""The engine with the package's own models."""
+
+import numpy as np
+import pytest
+
+import bnnzoo as bz
+from bnnzoo.studies.fitting import Fitter, simulate
+from bnnzoo.studies.measures import measure
+from bnnzoo.studies.metrics import train_and_valid
+
+pytestmark = pytest.mark.filterwarnings("ignore::bnnzoo.ConvergenceWarning")
+DEFAULTS = {"network": {"hidden": [6], "epochs": 5}, "likelihood": {"name": "gaussian", "noise": 1.0}}
+
+
+def replicate(methods):
+    study = bz.Study("sinusoid", methods, 200, seed=1, defaults={**DEFAULTS, "prior.scale": 1})
+    data = simulate(study.seed, study.problems[0], 200, 0, 50)
+    return study.methods, data, Fitter(data, 200)
+
+
+def test_methods_in_one_replicate_get_identical_features_from_one_training(monkeypatch):
+    trainings, prepare = [], bz.LastLayer.prepare
+    monkeypatch.setattr(bz.LastLayer, "prepare", lambda *a, **k: trainings.append(1) or prepare(*a, **k))
+    methods, data, fitter = replicate({"a": "laplace", "b": {"use": "laplace", "prior.scale": 0.01}})
+    a, b = map(fitter.fit, methods)
+    assert len(trainings) == 1
+    np.testing.assert_array_equal(a.prepared.features(data.grid), b.prepared.features(data.grid))
+    assert (
+        b.posterior.function(data.grid).std("draw").mean()
+        < a.posterior.function(data.grid).std("draw").mean()
+    )
+
+    alone = Fitter(data, 200).fit(methods[1])
+    np.testing.assert_array_equal(alone.posterior.function(data.grid), b.posterior.function(data.grid))
+    other = Fitter(simulate(2, bz.Study("sinusoid", "nuts", 200).problems[0], 200, 0, 0), 200).fit(methods[0])
+    assert not np.allclose(other.prepared.features(data.grid), a.prepared.features(data.grid))
+
+    row = measure(methods[0], a, data, {"thesis": train_and_valid}, 0)
+    assert row.status == "ok"
+    assert row.numbers["log_density"] == pytest.approx(
+        a.posterior.log_density(data.X_test, data.y_test).mean()
+    )
+    assert row.metrics["train_mse"] == pytest.approx(
+        np.mean((a.posterior.predict(data.X)["mean"] - data.y) ** 2)
+    )
+
+
+def test_the_bias_aware_ball_widens_that_of_the_same_cross_fit():
+    names = ("cross-fit", "bias-aware")
+    methods, data, fitter = replicate(
+        [{"name": name, "inference": "laplace", "repeats": 1} for name in names]
+    )
+    fits = [fitter.fit(method) for method in methods]
+    plain, widened = (
+        measure(method, fit, data, {}, 0).numbers for method, fit in zip(methods, fits, strict=True)
+    )
+    assert fits[0].posterior is fits[1].posterior
+    assert widened["error"] == plain["error"]
+    assert widened["radius"] == bz.bias_aware_ball(fits[0].posterior, data.grid).radius > plain["radius"]
