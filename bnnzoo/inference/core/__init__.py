@@ -1,0 +1,1 @@
+"""What the backends share: the compiled density, its geometry, the chain loop and the result."""

@@ -1,0 +1,97 @@
+"""A target's log density bound to its data, with NumPy arrays in and out."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from bnnzoo.inference.core.graph import Data, Graph, graph_of
+from bnnzoo.inference.target import Target
+from bnnzoo.runtime.compiled import on_device
+from bnnzoo.runtime.errors import FitError
+from bnnzoo.runtime.threads import checkpoint, parallel_map
+
+_BATCH_CELLS = 1 << 18  # points × rows that are evaluated together: about what the CPU's cache holds
+
+
+class Density:
+    """What every backend works on.
+
+    Attributes
+    ----------
+    starts
+        The target's starting points as unconstrained vectors, shape (starts, size).
+    rows
+        The number of rows, or 0 if the target does not say which data are rows.
+    """
+
+    def __init__(self, target: Target, starts: int = 1) -> None:
+        points = [{k: np.asarray(v, float) for k, v in point.items()} for point in target.starts(starts)]
+        self.target = target
+        self.graph = graph_of(target, points[0])
+        self.size = self.graph.size
+        self.data = on_device(dict(target.data), x64=self.graph.x64)
+        self.rows = len(target.data[target.rows[0]]) if target.rows else 0
+        self.starts = np.stack([self.call(Graph.unconstrain, point) for point in points])
+        if not np.isfinite(self.starts).all() or not np.isfinite(self.logp(self.starts)).all():
+            raise FitError(
+                "The log density is not finite at the starting point. "
+                "Check that the data and the starting values are possible under the model."
+            )
+
+    def call(self, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
+        """`function(graph, *arguments, data, **static)`, compiled, with floats returned in 64 bits."""
+        return to_numpy(self.graph.kernel(function, **static)(*arguments, self.data))
+
+    def logp(self, points: np.ndarray) -> np.ndarray:
+        """The log density at each of (points, size)."""
+        return self._each(_logp, points)
+
+    def gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density and its gradient at each of (points, size)."""
+        return self._each(_gradient, points)
+
+    def constrain(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """The model's variables at each of (points, size)."""
+        return self._each(Graph.constrain, points, batch=256)
+
+    def mask(self, names: Iterable[str]) -> np.ndarray:
+        """Which coordinates belong to the named variables."""
+        chosen = np.zeros(self.size, bool)
+        for name in names:
+            chosen[self.graph.slices[name]] = True
+        return chosen
+
+    def _each(self, function: Callable[..., Any], points: np.ndarray, batch: int | None = None) -> Any:
+        """Evaluate in batches of one size, so that any number of points needs one program."""
+        if batch is None:
+            width = 32 if self.target.multimodal else 1  # a network holds its hidden layers for each point
+            batch = int(np.clip(_BATCH_CELLS // max(self.rows * width, 1), 1 if width > 1 else 8, 32))
+        padded = np.concatenate([points, np.repeat(points[-1:], -len(points) % batch, axis=0)])
+
+        def evaluate(piece: np.ndarray) -> Any:
+            checkpoint()
+            return self.call(_vectorised, piece, each=function)
+
+        pieces = np.split(padded, len(padded) // batch)
+        results = parallel_map(evaluate, pieces) if self.rows > 2_000 else [evaluate(p) for p in pieces]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(points)], *results)
+
+
+def to_numpy(tree: Any) -> Any:
+    """Bring results to the host, with floats in 64 bits."""
+    arrays = jax.tree.map(np.asarray, tree)
+    return jax.tree.map(lambda a: a.astype(float) if a.dtype.kind == "f" else a, arrays)
+
+
+def _vectorised(graph: Graph, points: jax.Array, data: Data, *, each: Callable[..., Any]) -> Any:
+    return jax.vmap(lambda theta: each(graph, theta, data))(points)
+
+
+def _logp(graph: Graph, theta: jax.Array, data: Data) -> jax.Array:
+    return graph.logp(theta, data)
+
+
+def _gradient(graph: Graph, theta: jax.Array, data: Data) -> tuple[jax.Array, jax.Array]:
+    return jax.value_and_grad(graph.logp)(theta, data)

@@ -1,0 +1,103 @@
+"""Draws and what a backend has to say of them, as a DataTree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from bnnzoo.runtime.clock import STAGES
+
+if TYPE_CHECKING:
+    from bnnzoo.inference.core.density import Density
+
+type Kind = Literal["markov", "independent", "ensemble"]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What travels in the tree's `attrs`, as strings and numbers that netCDF can store.
+
+    Attributes
+    ----------
+    backend
+        The method and the variant that it chose.
+    kind
+        How the draws depend on each other: Markov chains that should agree, independent draws from an
+        approximation, or an ensemble of chains that each explore their own mode.
+    problems, notes
+        Sentences: what went wrong, with advice, and what the user should know besides.
+    """
+
+    backend: str
+    kind: Kind = "markov"
+    problems: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    seconds: Mapping[str, float] = field(default_factory=dict)
+    seed: int | None = None
+
+    def attach(self, tree: xr.DataTree) -> xr.DataTree:
+        """The tree, with this report in its `attrs`."""
+        tree.attrs.update(backend=self.backend, kind=self.kind)
+        tree.attrs.update(problems="\n".join(self.problems), notes="\n".join(self.notes))
+        tree.attrs.update({f"{stage}_seconds": value for stage, value in self.seconds.items()})
+        if self.seed is not None:
+            tree.attrs["seed"] = str(self.seed)
+        return tree
+
+    @classmethod
+    def of(cls, tree: xr.DataTree) -> Report:
+        """The report in a tree's `attrs`. Draws from elsewhere count as Markov chains."""
+        attrs = tree.attrs
+        return cls(
+            str(attrs.get("backend", "draws made elsewhere")),
+            attrs.get("kind", "markov"),
+            str(attrs.get("problems", "")).splitlines(),
+            str(attrs.get("notes", "")).splitlines(),
+            {stage: float(attrs.get(f"{stage}_seconds", 0.0)) for stage in STAGES},
+        )
+
+
+def labelled(
+    values: Mapping[str, np.ndarray], dims: Mapping[str, Sequence[Any]], coords: Mapping[str, Sequence[Any]]
+) -> xr.Dataset:
+    """Arrays of shape (chain, draw, ...) as a Dataset with named dimensions."""
+    variables, labels = {}, {}
+    for name, array in values.items():
+        known = dims.get(name) or (None,) * (array.ndim - 2)
+        axes = ("chain", "draw", *(axis or f"{name}_dim_{i}" for i, axis in enumerate(known)))
+        variables[name] = (axes, array)
+        for axis, length in zip(axes, array.shape, strict=True):
+            labels[axis] = np.asarray(coords[axis]) if axis in coords else np.arange(length)
+    return xr.Dataset(variables, labels, {"sample_dims": ["chain", "draw"]})
+
+
+def to_tree(density: Density, draws: np.ndarray, stats: Mapping[str, np.ndarray]) -> xr.DataTree:
+    """Unconstrained draws (chain, draw, size) and their statistics (chain, draw), for ArviZ."""
+    flat = density.constrain(draws.reshape(-1, density.size))
+    order = [*density.graph.slices, *(name for name in flat if name not in density.graph.slices)]
+    values = {name: flat[name].reshape(*draws.shape[:2], *flat[name].shape[1:]) for name in order}
+    coords = density.graph.coords | dict(density.target.coords)
+    groups = {"posterior": labelled(values, density.graph.dims, coords)}
+    if stats:
+        groups["sample_stats"] = labelled(stats, {}, {})
+    return xr.DataTree.from_dict(groups)
+
+
+def with_elbo(tree: xr.DataTree, elbo: np.ndarray, epochs: np.ndarray) -> xr.DataTree:
+    """The tree with the group `variational`, which holds the ELBO by epoch."""
+    tree["variational"] = xr.Dataset({"elbo": ("epoch", elbo)}, {"epoch": epochs})
+    return tree
+
+
+def divergence_problems(diverging: np.ndarray) -> list[str]:
+    """A sentence if enough transitions diverged to bias the draws: over one in two hundred."""
+    if np.mean(diverging) <= 0.005:
+        return []
+    return [
+        f"{int(np.sum(diverging))} of {np.size(diverging)} transitions diverged, so the draws may be biased. "
+        "Raise target_accept (to 0.95, say), or choose a smoother prior."
+    ]

@@ -1,0 +1,1 @@
+"""The compiled chains behind `NUTS` and `MCLMC`, on BlackJAX's kernels."""

@@ -1,0 +1,81 @@
+"""The Laplace approximation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from bnnzoo.inference.backend import MAX_DENSE, TargetBackend, refuse_above
+from bnnzoo.inference.target import Target
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.clock import Stopwatch
+from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.limits import check_draws
+from bnnzoo.runtime.seeds import derive
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_NO_MODE = "Laplace needs a smooth mode, and there is none here: {}. Use NUTS() or Metropolis()."
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Laplace(TargetBackend):
+    """A Gaussian at the mode, whose precision is minus the Hessian of the log density.
+
+    Both are taken in PyMC's unconstrained coordinates, Jacobian included. It is exact for a Gaussian last
+    layer with known noise and a fixed Normal prior. It refuses a model with no smooth mode or with more
+    than 2,500 parameters, and is flagged where the density is far from Gaussian at the draws.
+
+    Parameters
+    ----------
+    draws
+        The number of independent draws.
+    """
+
+    name: ClassVar[str] = "laplace"
+
+    draws: int = 4_000
+
+    def __post_init__(self) -> None:
+        self._check(checks.count, "draws")
+
+    def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
+        from bnnzoo.inference.core.density import Density
+        from bnnzoo.inference.core.mode import find_mode, find_smoothed_mode
+        from bnnzoo.inference.core.result import Report, to_tree
+
+        if target.rough:
+            raise InputError(_NO_MODE.format(target.rough))
+        watch, problems = Stopwatch(), []
+        with watch.stage("tune"):
+            density = Density(replace(target.cheapest(), single=False))
+            refuse_above(MAX_DENSE, density.size, "Laplace")
+            check_draws(self.draws, density.size)
+            mode = find_mode(density, density.starts[0], 15 if target.multimodal else 100)
+            if not mode.regular and not target.multimodal:
+                raise InputError(
+                    _NO_MODE.format("the search ended on a kink, a flat ridge or an endless slope")
+                )
+            if not mode.regular:
+                problems.append(
+                    "The network has no smooth mode near its trained weights, so the curvature was taken "
+                    "at the best point found. Use NUTS() or MCLMC()."
+                )
+                held = replace(density.target, held=tuple(density.graph.slices.keys() - target.spread))
+                mode = find_smoothed_mode(Density(held), mode.position, iterations=1)
+        with watch.stage("sample"):
+            z = np.random.default_rng(derive(seed, "laplace")).standard_normal((self.draws, density.size))
+            points = mode.gaussian().place(z)
+            lp = density.logp(points)
+            ratios = lp + 0.5 * np.sum(z**2, axis=1)
+            tree = to_tree(density, points[None], {"lp": lp[None], "log_ratio": ratios[None]})
+        shortfall = density.logp(mode.position[None])[0] - np.median(ratios)
+        if not shortfall < max(3.0, 0.25 * density.size):
+            problems.append(
+                f"The posterior is far from Gaussian: at a typical draw its log density is {shortfall:.3g} "
+                "below what the approximation supposes. Use NUTS() or Metropolis()."
+            )
+        return Report("Laplace", "independent", problems, (), watch.seconds, seed).attach(tree)

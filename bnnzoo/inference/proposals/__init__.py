@@ -1,0 +1,1 @@
+"""The proposals of `Metropolis`, one file each."""

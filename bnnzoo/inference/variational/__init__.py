@@ -1,0 +1,1 @@
+"""The two optimisers of `ADVI`, and the Gaussian family that they fit."""
