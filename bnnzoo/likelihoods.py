@@ -1,0 +1,20 @@
+"""Likelihoods: how y scatters around a network's output."""
+
+from bnnzoo.models.likelihoods.bernoulli import Bernoulli
+from bnnzoo.models.likelihoods.categorical import Categorical
+from bnnzoo.models.likelihoods.gaussian import Gaussian
+from bnnzoo.models.likelihoods.heteroscedastic import Heteroscedastic
+from bnnzoo.models.likelihoods.poisson import Poisson
+from bnnzoo.models.likelihoods.protocol import Likelihood, Units
+from bnnzoo.models.likelihoods.student_t import StudentT
+
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Gaussian",
+    "Heteroscedastic",
+    "Likelihood",
+    "Poisson",
+    "StudentT",
+    "Units",
+]

@@ -1,0 +1,34 @@
+"""Checks of the objects that a model is made of, so that a mistake shows before any training."""
+
+from typing import Any
+
+from bnnzoo.models.networks.mlp import MLP
+from bnnzoo.runtime.errors import InputError
+
+
+def check_part(option: str, value: Any, methods: tuple[str, ...], example: str) -> None:
+    """Refuse a value that lacks the protocol's methods, or is a class where an object is meant."""
+    if isinstance(value, type):
+        raise InputError(f"{option} must be an object, not a class. Did you mean {value.__name__}()?")
+    if not all(callable(getattr(value, method, None)) for method in methods):
+        raise InputError(
+            f"{option} must be an object such as {example}, or your own with "
+            f"{' and '.join(f'{method}()' for method in methods)}; got {value!r}."
+        )
+
+
+def check_model(model: Any, *, mlp_only: bool) -> None:
+    """Check the fields that the models share."""
+    if mlp_only and not isinstance(model.network, MLP):
+        raise InputError(f"{type(model).__name__} takes an MLP as its network, not {model.network!r}.")
+    if hasattr(model, "prior"):
+        check_part("prior", model.prior, ("variable",), "bz.priors.Normal()")
+    if model.likelihood is not None:
+        check_part("likelihood", model.likelihood, ("observe", "distribution"), "bz.likelihoods.Gaussian()")
+    if model.standardize not in (True, False):
+        raise InputError(f"standardize must be True or False, not {model.standardize!r}.")
+
+
+def check_backend(inference: Any) -> None:
+    """Check a value given as `inference`."""
+    check_part("inference", inference, ("run",), "bz.NUTS()")

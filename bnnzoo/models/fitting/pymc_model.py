@@ -1,0 +1,94 @@
+"""The PyMC model of a design: the one definition of its density."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.likelihoods.protocol import Units
+from bnnzoo.models.networks.layers import ACTIVATIONS
+from bnnzoo.models.networks.training import Task
+from bnnzoo.models.priors.protocol import Prior
+from bnnzoo.runtime.clock import exclusive
+from bnnzoo.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+_QR_ROWS = 16_384
+
+
+def model_data(design: Design, task: Task) -> dict[str, np.ndarray]:
+    """Every number that depends on the data, by its name in the model."""
+    units = design.rows.units
+    return {
+        "X": task.X,
+        "y_data": task.y,
+        "y_units": np.array([units.scale, units.spread]),
+        "prior_scales": np.array([block.scale for block in design.blocks()]),
+    }
+
+
+def summary_rows(task: Task) -> dict[str, np.ndarray]:
+    """At most p + 2 rows with the same sums of squares as all of them, from a QR factorisation.
+
+    Forming XᵀX instead would square the features' condition number, which is already large.
+    """
+    root = np.zeros((0, task.X.shape[1] + 2))
+    for first in range(0, len(task.y), _QR_ROWS):
+        X, y = task.X[first : first + _QR_ROWS], task.y[first : first + _QR_ROWS]
+        root = np.linalg.qr(np.vstack([root, np.column_stack([X, np.ones(len(y)), y])]), mode="r")
+    stands_for = np.array(len(task.y) / len(root))
+    return {"X": root[:, :-2], "ones": root[:, -2], "y_data": root[:, -1], "stands_for": stands_for}
+
+
+def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) -> pm.Model:
+    """A fresh model on `model_data`, in which `summary_rows` may have replaced the rows."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    summary, likelihood = "stands_for" in data, design.rows.likelihood
+    coords = design.coords() | {"obs": np.arange(len(data["X"])) if summary else design.used}
+    dims = {"X": ("obs", "feature"), "y_data": "obs"}
+    with exclusive(), pm.Model(coords=coords, model=None) as model:
+        held = {name: pm.Data(name, values, dims=dims.get(name)) for name, values in data.items()}
+        variables = []
+        for i, block in enumerate(design.blocks()):
+            variables.append(prior.variable(replace(block, scale=held["prior_scales"][i])))
+            _check_added(model, block.name, prior)
+
+        *hidden, (weights, intercept) = itertools.batched(variables, 2)
+        # Rows run along the last axis, since long rows are what the CPU's vector units need.
+        units = held["X"].T
+        for (w, b), activation in zip(hidden, design.activations, strict=True):
+            units = ACTIVATIONS[activation](pt, w.T @ units + b[:, None])
+        link = weights.T @ units if hidden else (held["X"] @ weights).T
+        scales = Units(held["y_units"][0], held["y_units"][1])
+        if summary:
+            link += intercept * held["ones"]
+            likelihood.observe_summary(link, held["y_data"], scales, held["stands_for"])  # type: ignore[attr-defined]
+        else:
+            likelihood.observe(link.T + intercept, held["y_data"], scales)
+        _check_added(model, "y", likelihood)
+    return model
+
+
+def draw_prior(model: pm.Model, draws: int, seed: int) -> dict[str, np.ndarray]:
+    """Draws of every unobserved variable from the prior, each with shape (1, draws, ...)."""
+    import pymc as pm
+
+    variables = model.unobserved_RVs
+    with exclusive():
+        values = pm.draw(variables, draws, random_seed=seed, mode="FAST_COMPILE")
+    lead = (None, None) if draws == 1 else (None,)
+    return {variable.name: np.asarray(value)[lead] for variable, value in zip(variables, values, strict=True)}
+
+
+def _check_added(model: pm.Model, name: str, maker: Any) -> None:
+    if name not in model.named_vars:
+        raise InputError(f"{type(maker).__name__} must add a PyMC variable named {name!r} to the model.")

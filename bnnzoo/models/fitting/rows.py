@@ -1,0 +1,117 @@
+"""The training rows, with everything that maps the user's X and y to the model's and back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bnnzoo.data.dataset import encode
+from bnnzoo.data.encoder import Encoder
+from bnnzoo.data.target import Labels, as_counts, as_numbers, as_vector
+from bnnzoo.models.fitting.scaling import Scaling
+from bnnzoo.models.likelihoods.bernoulli import Bernoulli
+from bnnzoo.models.likelihoods.categorical import Categorical
+from bnnzoo.models.likelihoods.gaussian import Gaussian
+from bnnzoo.models.likelihoods.protocol import Likelihood, Task, Units, member
+from bnnzoo.runtime.errors import InputError
+
+_LIKELIHOODS = {"binary": Bernoulli, "classes": Categorical, "numbers": Gaussian}
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """All training rows of a fit.
+
+    Attributes
+    ----------
+    X, y
+        Encoded inputs, and y in the user's units or labels.
+    guessed
+        The likelihood was chosen from y.
+    """
+
+    X: np.ndarray
+    y: np.ndarray
+    target: str | None
+    encoder: Encoder
+    labels: Labels | None
+    likelihood: Likelihood
+    guessed: bool
+    x_scaling: Scaling
+    y_scaling: Scaling
+    units: Units
+
+    @property
+    def task(self) -> Task:
+        """What y is."""
+        return member(self.likelihood, "task")
+
+    @property
+    def outputs(self) -> int:
+        """The number of outputs that the network needs."""
+        return member(self.likelihood, "outputs")(len(self.labels.values) if self.labels else 0)
+
+    @property
+    def output_names(self) -> list[Any]:
+        """A label for each output."""
+        if self.labels and self.outputs == len(self.labels.values):
+            return self.labels.values.tolist()
+        return ["mean", "noise"] if self.outputs == 2 else list(range(self.outputs))
+
+    def response(self, y: Any, rows: int | None = None) -> np.ndarray:
+        """Any y, checked, as the model sees it: standardised, or as whole numbers for counts and classes."""
+        if self.labels:
+            return self.labels.encode(as_vector(y, rows))
+        if self.task == "counts":
+            return as_counts(y, rows).astype(np.int64)
+        return self.y_scaling.apply(as_numbers(y, rows))
+
+    def reported(self, values: np.ndarray) -> np.ndarray:
+        """Values of the model's y in the user's units or labels."""
+        if self.labels:
+            return self.labels.values[values]
+        return self.y_scaling.undo(values) if self.task == "real" else values
+
+    def strata(self) -> np.ndarray | None:
+        """Each row's class, which a split keeps in proportion."""
+        return self.response(self.y) if self.labels else None
+
+
+def read_rows(
+    X: Any,
+    y: Any,
+    likelihood: Likelihood | None,
+    standardize: bool,
+    missing: str,
+    *,
+    keras: str | None = None,
+) -> Rows:
+    """Check and encode the rows of a fit.
+
+    With `keras` X may have any shape. A "trained" network gets it as it is. So does an "untrained" one,
+    unless X is a table of real numbers: images and token ids are not ours to standardise.
+    """
+    data = encode(X, y, missing=missing, tensor=keras is not None)
+    if len(data.y) < 2:
+        raise InputError("A fit needs at least two rows, but there is 1 sample.")
+    chosen = likelihood or _LIKELIHOODS[data.task]()
+    task, labels, values = member(chosen, "task"), None, data.y
+    if task in ("binary", "classes"):
+        labels = Labels.of(values)
+        if task == "binary" and len(labels.values) > 2:
+            raise InputError(
+                f"{chosen!r} takes two classes, but y has {len(labels.values)}. Use Categorical()."
+            )
+    else:
+        values = as_counts(values) if task == "counts" else as_numbers(values)
+    table = keras != "trained" and data.X.ndim == 2 and data.X.dtype.kind == "f"
+    y_scaling, units = Scaling.of(values, False), Units()
+    if task == "real":
+        own = Scaling.of(values)
+        y_scaling = own if standardize else y_scaling
+        units = Units(float(y_scaling.scale), float(own.scale / y_scaling.scale))
+    x_scaling = Scaling.of(data.X, standardize and table)
+    guessed = likelihood is None
+    return Rows(
+        data.X, values, data.target, data.encoder, labels, chosen, guessed, x_scaling, y_scaling, units
+    )

@@ -1,0 +1,73 @@
+"""The prior scales that the library sets when the user gives none."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from bnnzoo.inference.backend import MAX_DENSE
+from bnnzoo.inference.target import Target
+from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.networks.training import Task
+
+TUNE = {"gain": 2.0, "bias": 1.0, "widen": 2.0}
+
+
+def by_fan_in(design: Design, task: Task) -> dict[str, float]:
+    """Scales under which each layer's output varies about as much as its input, whatever the width."""
+    link_scale, link_level = _link_units(design, task)
+    spread = float(np.sqrt(task.X.var(0).sum())) or 1.0
+    offset = float(np.linalg.norm(task.X.mean(0)))
+    scales = {}
+    for weights, bias in itertools.batched(design.blocks(), 2):
+        last = weights.name == "weights"
+        scales[weights.name] = TUNE["gain"] * (link_scale if last else 1.0) / spread
+        level = np.hypot(2.5 * link_scale, 2 * link_level) if last else TUNE["bias"]
+        scales[bias.name] = float(np.hypot(level, scales[weights.name] * offset))
+        spread, offset = np.sqrt(weights.shape[-1]), 0.0
+    return scales
+
+
+def by_evidence(design: Design, task: Task, target: Target) -> dict[str, float]:
+    """A last layer's scales, from the Laplace approximation of the marginal likelihood.
+
+    MacKay's update finds the weights' SD that maximises it. That SD is doubled, since a prior fitted to
+    the data makes intervals too short, and it is never set below `by_fan_in`'s, so that a faint signal is
+    not shrunk to a confident zero. `target` is the model under a Normal prior.
+    """
+    from bnnzoo.inference.core.density import Density
+    from bnnzoo.inference.core.mode import find_smoothed_mode
+
+    floor = by_fan_in(design, task)
+    if task.X.shape[1] * task.outputs > MAX_DENSE:
+        return floor
+    link_scale, link_level = _link_units(design, task)
+    level, offset = np.hypot(2.5 * link_scale, 2 * link_level), np.linalg.norm(task.X.mean(0))
+
+    def scales(deviation: float) -> dict[str, float]:
+        return {"weights": float(deviation), "intercept": float(np.hypot(level, deviation * offset))}
+
+    density = Density(target.cheapest())
+    place, position, least = (
+        density.graph.slices["weights"],
+        density.starts[0],
+        floor["weights"] / TUNE["widen"],
+    )
+    deviation = max(2 * least, np.sqrt(np.mean(position[place] ** 2)))
+    for _ in range(12):
+        mode = find_smoothed_mode(density, position, scales(deviation))
+        position, variances = mode.position, np.sum(mode.gaussian().root[place] ** 2, axis=1)
+        determined = max(np.sum(1 - variances / deviation**2), 1e-6)
+        wanted = np.sqrt(np.sum(position[place] ** 2) / determined)
+        previous, deviation = deviation, float(np.clip(wanted, least, 10 * deviation))
+        if abs(np.log(deviation / previous)) < 0.05:
+            break
+    return scales(TUNE["widen"] * deviation)
+
+
+def _link_units(design: Design, task: Task) -> tuple[float, float]:
+    """The natural spread of the network's output, and its distance from zero."""
+    if task.real:
+        return design.rows.units.spread, abs(float(task.y.mean()))
+    return 1.0, abs(np.log(task.y.mean() + 0.01)) if design.rows.task == "counts" else 0.0

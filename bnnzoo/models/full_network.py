@@ -1,0 +1,57 @@
+"""A network in which every weight is Bayesian."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.options import check_model
+from bnnzoo.models.fitting.rows import Rows, read_rows
+from bnnzoo.models.likelihoods.protocol import Likelihood
+from bnnzoo.models.networks.mlp import MLP
+from bnnzoo.models.prepared import Preparable, Prepared
+from bnnzoo.models.priors.normal import Normal
+from bnnzoo.models.priors.protocol import Prior
+from bnnzoo.runtime import seeds
+from bnnzoo.runtime.clock import Stopwatch
+from bnnzoo.runtime.spec import Spec
+
+
+@dataclass(frozen=True, repr=False)
+class FullNetwork(Spec, Preparable):
+    """Every weight and bias of an `MLP` is Bayesian, and all rows go to PyMC.
+
+    With `ADVI()` it is Bayes-by-Backprop. Each chain of a sampler starts from its own trained network.
+    Many weights give one function, so convergence is judged on the function alone.
+
+    Parameters
+    ----------
+    network
+        The architecture. Its training options apply to the networks that chains start from.
+    prior, likelihood, standardize
+        As for `LastLayer`.
+    """
+
+    name: ClassVar[str] = "full-network"
+
+    network: MLP = MLP()  # noqa: RUF009
+    _: KW_ONLY
+    prior: Prior = Normal()  # noqa: RUF009
+    likelihood: Likelihood | None = None
+    standardize: bool = True
+
+    def __post_init__(self) -> None:
+        check_model(self, mlp_only=True)
+
+    def prepare(
+        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+    ) -> Prepared:
+        """Check the rows. Starts are trained when a backend first needs them, and then kept."""
+        rows = read_rows(X, y, self.likelihood, self.standardize, missing)
+        return Prepared(self, whole_network(rows, self.network), seeds.resolve(seed), Stopwatch().seconds)
+
+
+def whole_network(rows: Rows, network: MLP) -> Design:
+    """The design in which all of a network's layers are fitted on all rows."""
+    return Design(rows, np.arange(len(rows.y)), hidden=tuple(network.hidden), activations=network.activations)

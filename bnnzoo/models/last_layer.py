@@ -1,0 +1,115 @@
+"""A Bayesian last layer on a trained network."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bnnzoo.data.splits import split_rows
+from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.options import check_model
+from bnnzoo.models.fitting.rows import Rows, read_rows
+from bnnzoo.models.likelihoods.protocol import Likelihood
+from bnnzoo.models.networks.keras_features import KerasFeatures, trunk_of
+from bnnzoo.models.networks.layers import DenseFeatures
+from bnnzoo.models.networks.mlp import MLP
+from bnnzoo.models.networks.training import train_built, train_mlp
+from bnnzoo.models.prepared import Preparable, Prepared
+from bnnzoo.models.priors.normal import Normal
+from bnnzoo.models.priors.protocol import Prior
+from bnnzoo.runtime import checks, seeds
+from bnnzoo.runtime.clock import Stopwatch
+from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.spec import Spec
+from bnnzoo.runtime.threads import one_blas_thread
+
+
+@dataclass(frozen=True, repr=False)
+class LastLayer(Spec, Preparable):
+    """Keras trains a network on some rows, and PyMC fits its last layer and intercept on the others.
+
+    Parameters
+    ----------
+    network
+        An `MLP`; `KerasFeatures` for a model that is already trained; a function from the shape of one row
+        to an untrained Keras model; or None, which makes the inputs the features. Where there is nothing
+        to train, all rows go to PyMC.
+    prior
+        The prior on the last layer's weights and intercept.
+    likelihood
+        With None it follows y: Bernoulli for two values, Categorical for more that are not numbers, and
+        otherwise Gaussian.
+    split
+        The share of the rows that trains the network. Classes are kept in proportion.
+    standardize
+        Centre and scale X and a real y. Results are in the user's units either way.
+    """
+
+    name: ClassVar[str] = "last-layer"
+
+    network: MLP | KerasFeatures | Callable[[tuple[int, ...]], Any] | None = MLP()  # noqa: RUF009
+    _: KW_ONLY
+    prior: Prior = Normal()  # noqa: RUF009
+    likelihood: Likelihood | None = None
+    split: float = 0.5
+    standardize: bool = True
+
+    def __post_init__(self) -> None:
+        check_model(self, mlp_only=False)
+        self._check(checks.probability, "split")
+        if hasattr(self.network, "layers"):
+            raise InputError(
+                "Wrap a trained Keras model as bz.KerasFeatures(model) to use it as the network."
+            )
+        known = self.network is None or isinstance(self.network, MLP | KerasFeatures)
+        if not known and (isinstance(self.network, type) or not callable(self.network)):
+            raise InputError(
+                f"network must be an MLP(), KerasFeatures, a function or None, not {self.network!r}."
+            )
+        if not self.trains and self.split != 0.5:
+            raise InputError("split has no effect here: with no network to train, all rows go to PyMC.")
+
+    @property
+    def trains(self) -> bool:
+        """Whether there is a network to train, and so a split."""
+        return bool(self.network.hidden) if isinstance(self.network, MLP) else callable(self.network)
+
+    def prepare(
+        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+    ) -> Prepared:
+        """Split the rows and train the network, once for any number of backends and priors."""
+        seed, rows = seeds.resolve(seed), self.read(X, y, missing)
+        if not self.trains:
+            return self.prepare_on(rows, np.arange(0), np.arange(len(rows.y)), seed, progress)
+        halves = split_rows(len(rows.y), self.split, seeds.derive(seed, "split"), rows.strata())
+        return self.prepare_on(rows, *halves, seed, progress)
+
+    def read(self, X: Any, y: Any, missing: str) -> Rows:
+        """The rows, checked and encoded for this model."""
+        keras = (
+            "trained"
+            if isinstance(self.network, KerasFeatures)
+            else "untrained"
+            if callable(self.network)
+            else None
+        )
+        return read_rows(X, y, self.likelihood, self.standardize, missing, keras=keras)
+
+    def prepare_on(
+        self, rows: Rows, training: np.ndarray, used: np.ndarray, seed: int, progress: bool
+    ) -> Prepared:
+        """Train on the rows at the positions `training`, and leave those at `used` to PyMC."""
+        network, watch, design = self.network, Stopwatch(), Design(rows, used)
+        with one_blas_thread(), watch.stage("train"):
+            if isinstance(network, KerasFeatures):
+                design = Design(rows, used, trunk_of(network.model, network.layer, rows.X.shape[1:]))
+            elif isinstance(network, MLP) and network.hidden:
+                task = Design(rows, training).task()
+                *hidden, head = train_mlp(network, task, task.schedule(network, seed), progress)
+                design = Design(rows, used, DenseFeatures(tuple(hidden), network.activations), head)
+            elif callable(network):
+                design = Design(
+                    rows, used, *train_built(network, Design(rows, training).task(), seed, progress)
+                )
+        return Prepared(self, design, seed, watch.seconds)

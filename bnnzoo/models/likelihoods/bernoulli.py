@@ -1,0 +1,33 @@
+"""The likelihood for two classes."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bnnzoo.models.likelihoods.distributions import Binary
+from bnnzoo.models.likelihoods.protocol import BaseLikelihood, Parameters, Task, Units
+
+
+@dataclass(frozen=True, repr=False)
+class Bernoulli(BaseLikelihood):
+    """The last of the two sorted labels has probability `sigmoid(f(x))`."""
+
+    name: ClassVar[str] = "bernoulli"
+    task: ClassVar[Task] = "binary"
+
+    def observe(self, link: Any, y: Any, units: Units) -> Any:
+        import pymc as pm
+
+        return pm.Bernoulli("y", logit_p=link, observed=y, dims="obs")
+
+    def distribution(self, link: np.ndarray, parameters: Parameters, units: Units) -> Binary:
+        return Binary(link)
+
+    def loss(self, link: Any, y: Any) -> Any:
+        from keras import ops
+
+        return ops.softplus((1 - 2 * y) * link[:, 0])
+
+    def baseline(self, y: np.ndarray, outputs: int) -> np.ndarray:
+        return np.log([(np.sum(y == 1) + 0.5) / (np.sum(y == 0) + 0.5)])

@@ -1,0 +1,56 @@
+"""The Gaussian likelihood."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bnnzoo.models.likelihoods.distributions import LocationScale
+from bnnzoo.models.likelihoods.protocol import NOISE_FLOOR, BaseLikelihood, Parameters, Units, learned_noise
+from bnnzoo.runtime import checks
+
+
+@dataclass(frozen=True, repr=False)
+class Gaussian(BaseLikelihood):
+    """`y ~ N(f(x), noise²)`.
+
+    Parameters
+    ----------
+    noise
+        A known SD in the user's units. With None it is learned, under a half-normal prior whose scale is
+        the SD of y. The draws then hold it as `noise`, and as `sigma` in the model's units.
+    """
+
+    name: ClassVar[str] = "gaussian"
+
+    noise: float | None = None
+
+    def __post_init__(self) -> None:
+        self._check(checks.positive, "noise")
+
+    def observe(self, link: Any, y: Any, units: Units) -> Any:
+        import pymc as pm
+
+        return pm.Normal("y", link, self._deviation(units), observed=y, dims="obs")
+
+    def observe_summary(self, link: Any, y: Any, units: Units, stands_for: Any) -> Any:
+        """The same density on fewer rows with the same sum of squares, each standing for several."""
+        import pymc as pm
+
+        def logp(value: Any, mean: Any, deviation: Any, rows: Any) -> Any:
+            return -0.5 * ((value - mean) / deviation) ** 2 - rows * pm.math.log(deviation * math.tau**0.5)
+
+        return pm.CustomDist("y", link, self._deviation(units), stands_for, logp=logp, observed=y)
+
+    def distribution(self, link: np.ndarray, parameters: Parameters, units: Units) -> LocationScale:
+        if self.noise:
+            return LocationScale(link, self.noise / units.scale)
+        return LocationScale(link, parameters["sigma"] + NOISE_FLOOR * units.spread)
+
+    def estimate(self, residuals: np.ndarray, units: Units) -> dict[str, float]:
+        deviation = max(float(np.sqrt(np.mean(residuals**2))), NOISE_FLOOR * units.spread)
+        return {} if self.noise else {"sigma": deviation}
+
+    def _deviation(self, units: Units) -> Any:
+        return self.noise / units.scale if self.noise else learned_noise(units)

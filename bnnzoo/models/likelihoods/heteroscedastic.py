@@ -1,0 +1,41 @@
+"""The Gaussian likelihood whose noise varies with x."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bnnzoo.models.likelihoods.distributions import LocationScale
+from bnnzoo.models.likelihoods.protocol import BaseLikelihood, Parameters, Units
+
+_FLOOR = 1e-3
+
+
+@dataclass(frozen=True, repr=False)
+class Heteroscedastic(BaseLikelihood):
+    """`y ~ N(f(x), s(x)²)`, where a second output h gives `s = SD(y) (softplus(h) + 0.001)`.
+
+    Softplus grows only linearly, so a stray h does less harm than under an exponential. The floor keeps
+    the density finite where the network passes exactly through rows.
+    """
+
+    name: ClassVar[str] = "heteroscedastic"
+
+    def outputs(self, classes: int) -> int:
+        return 2
+
+    def observe(self, link: Any, y: Any, units: Units) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        deviation = units.spread * (pt.softplus(link[:, 1]) + _FLOOR)
+        return pm.Normal("y", link[:, 0], deviation, observed=y, dims="obs")
+
+    def distribution(self, link: np.ndarray, parameters: Parameters, units: Units) -> LocationScale:
+        return LocationScale(link[..., 0], units.spread * (np.logaddexp(0, link[..., 1]) + _FLOOR))
+
+    def loss(self, link: Any, y: Any) -> Any:
+        from keras import ops
+
+        deviation = ops.softplus(link[:, 1]) + _FLOOR
+        return 0.5 * ((link[:, 0] - y) / deviation) ** 2 + ops.log(deviation)

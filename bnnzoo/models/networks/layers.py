@@ -1,0 +1,67 @@
+"""Dense layers as plain arrays, and the activations that Keras, PyMC and NumPy all share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+type Layer = tuple[np.ndarray, np.ndarray]
+
+NUMPY = SimpleNamespace(
+    where=np.where,
+    tanh=np.tanh,
+    expm1=np.expm1,
+    erf=special.erf,
+    sigmoid=special.expit,
+    softplus=lambda x: np.logaddexp(0, x),
+)
+
+# Each takes a namespace, `NUMPY` or `pytensor.tensor`, and means what Keras means by its name.
+ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "relu": lambda xp, x: np.maximum(x, 0) if xp is NUMPY else xp.where(x > 0, x, 0),
+    "tanh": lambda xp, x: xp.tanh(x),
+    "sigmoid": lambda xp, x: xp.sigmoid(x),
+    "softplus": lambda xp, x: xp.softplus(x),
+    "silu": lambda xp, x: x * xp.sigmoid(x),
+    "gelu": lambda xp, x: 0.5 * x * (1 + xp.erf(x * 0.5**0.5)),
+    "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.where(x > 0, 0, x))),
+    "leaky_relu": lambda xp, x: xp.where(x > 0, x, 0.2 * x),
+    "linear": lambda xp, x: x,
+}
+
+_ROWS_AT_ONCE = 16_384
+
+
+def forward(inputs: np.ndarray, layers: Sequence[Layer], activations: Sequence[str]) -> np.ndarray:
+    """Pass (rows, inputs) through layers, with none after the last if the activations run out.
+
+    Weights may have a leading axis of draws, which the result then has too.
+    """
+    for depth, (weights, bias) in enumerate(layers):
+        inputs = inputs @ weights + bias[..., None, :]
+        if depth < len(activations):
+            inputs = ACTIVATIONS[activations[depth]](NUMPY, inputs)
+    return inputs
+
+
+@dataclass(frozen=True, eq=False)
+class DenseFeatures:
+    """The hidden layers of a trained `MLP`. They need no Keras to run."""
+
+    layers: tuple[Layer, ...]
+    activations: tuple[str, ...]
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return len(self.layers[-1][1])
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        features = np.empty((len(inputs), self.width))
+        for first in range(0, len(inputs), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            features[rows] = forward(inputs[rows], self.layers, self.activations)
+        return features

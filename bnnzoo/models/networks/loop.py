@@ -1,0 +1,139 @@
+"""Keras's forward pass and Adam, with the whole training loop compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import keras
+import numpy as np
+
+from bnnzoo.models.networks.schedule import Schedule
+from bnnzoo.runtime.clock import exclusive
+from bnnzoo.runtime.compiled import Compiled, on_device
+from bnnzoo.runtime.errors import FitError
+from bnnzoo.runtime.progress import bar
+from bnnzoo.runtime.threads import checkpoint
+
+type Loss = Callable[[Any, Any], Any]
+
+_MOST_STEPS = 500  # in one compiled call
+_CHECKS = 60
+_VALIDATION_BATCH = 512
+
+
+class Trainer:
+    """Trains any weights for one Keras model and loss. It holds no state of a run, so threads share it.
+
+    The weights travel as one vector, since Adam then takes a few large operations for many small ones.
+    """
+
+    def __init__(self, model: keras.Model, loss: Loss) -> None:
+        self._model, self._loss = model, loss
+        self._shapes = [tuple(variable.shape) for variable in model.trainable_variables]
+        self._ends = np.cumsum([np.prod(shape, dtype=int) for shape in self._shapes]).tolist()
+        self._decayed = np.concatenate([np.full(shape, len(shape) > 1).ravel() for shape in self._shapes])
+        self._adam = keras.optimizers.Adam(learning_rate=1.0)
+        self._adam.build([keras.Variable(np.zeros(self._ends[-1], np.float32))])
+        self._fresh = [np.asarray(variable.value) for variable in self._adam.variables]
+        self._advance = Compiled(self._steps, x64=False)
+        self._score = Compiled(self._losses, x64=False)
+
+    def train(
+        self, start: list[np.ndarray], X: np.ndarray, y: np.ndarray, schedule: Schedule, progress: bool
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The trainable and the other variables after training from `start`."""
+        flat = np.concatenate([np.ravel(weights) for weights in start]).astype(np.float32)
+        others = [np.asarray(variable.value) for variable in self._model.non_trainable_variables]
+        state = (flat, others, self._fresh)
+        data = on_device((X, y.astype(np.float32)), x64=False)
+        decay = (schedule.decay * self._decayed).astype(np.float32)
+        # Check often at first, when a small or noisy table is already at its best.
+        marks = np.unique(np.ceil(schedule.steps * np.linspace(0, 1, _CHECKS + 1)[1:] ** 2).astype(int))
+        batches, rates = schedule.batches(), schedule.rates()
+        best, lowest, done = state, np.inf, 0
+        with bar(schedule.steps, "Training", progress) as shown:
+            for mark in marks if len(schedule.validation) else [schedule.steps]:
+                while done < mark:
+                    checkpoint()
+                    count = min(mark - done, _MOST_STEPS if X.ndim == 2 else 20)
+                    rows, pace = np.zeros((_MOST_STEPS, schedule.batch), np.int32), np.zeros(_MOST_STEPS)
+                    rows[:count], pace[:count] = batches.take(count), rates[done : done + count]
+                    state = jax.block_until_ready(self._advance(state, data, rows, pace, decay, count))
+                    done += count
+                    shown.update(count)
+                if not len(schedule.validation):
+                    best = state
+                elif (score := self._mean_loss(state, data, schedule.validation)) < lowest:
+                    best, lowest = state, score
+        first = self._mean_loss((flat, others), data, schedule.training[:_VALIDATION_BATCH])
+        last = self._mean_loss(state, data, schedule.training[:_VALIDATION_BATCH])
+        if not (np.isfinite(state[0]).all() and last < first + 100 * (abs(first) + 1)):
+            raise FitError(
+                f"Training diverged: the loss went from {first:.3g} to {last:.3g}. Lower learning_rate, now "
+                f"{schedule.learning_rate:g}, or standardise the data."
+            )
+        return self._unflatten(np, np.asarray(best[0])), [np.asarray(other) for other in best[1]]
+
+    def _mean_loss(self, state: tuple, data: Any, rows: np.ndarray) -> float:
+        size = min(len(rows), _VALIDATION_BATCH)
+        pieces = np.resize(rows, (-(-len(rows) // size), size))
+        losses = [np.asarray(self._score(state[0], state[1], data, piece)) for piece in pieces]
+        return float(np.concatenate(losses)[: len(rows)].mean(dtype=float))
+
+    def _unflatten(self, xp: Any, flat: Any) -> list[Any]:
+        pieces = xp.split(flat, self._ends[:-1])
+        return [piece.reshape(shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
+
+    def _losses(self, flat: Any, others: Any, data: Any, rows: Any) -> Any:
+        link, _ = self._model.stateless_call(
+            self._unflatten(jnp, flat), others, data[0][rows], training=False
+        )
+        return self._loss(link, data[1][rows])
+
+    def _steps(self, state: tuple, data: Any, rows: Any, rates: Any, decay: Any, count: Any) -> tuple:
+        def objective(flat: Any, others: Any, batch: Any) -> tuple[Any, Any]:
+            link, others, penalties = self._model.stateless_call(
+                self._unflatten(jnp, flat), others, data[0][batch], training=True, return_losses=True
+            )
+            return self._loss(link, data[1][batch]).mean() + sum(penalties), others
+
+        def step(i: Any, carry: tuple) -> tuple:
+            flat, others, moments = carry
+            gradient, others = jax.grad(objective, has_aux=True)(flat, others, rows[i])
+            # Adam's own rate is one, so its move from zero is scaled here by the schedule's.
+            (move,), moments = self._adam.stateless_apply(moments, [gradient + decay * flat], [flat * 0])
+            return flat + rates[i] * move, others, moments
+
+        return jax.lax.fori_loop(0, count, step, state)
+
+
+class PortableTrainer:
+    """The same job through `Model.fit`, for a user who chose a Keras backend other than JAX."""
+
+    def __init__(self, model: keras.Model, loss: Loss) -> None:
+        self._model, self._loss = model, loss
+
+    def train(
+        self, start: list[np.ndarray], X: np.ndarray, y: np.ndarray, schedule: Schedule, progress: bool
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """As `Trainer.train`, with Keras's own shuffling and no weight decay."""
+        model, rows, held = self._model, schedule.training, schedule.validation
+        rate = keras.optimizers.schedules.CosineDecay(schedule.learning_rate, schedule.steps)
+        epochs = -(-schedule.steps * schedule.batch // len(rows))
+        keep = keras.callbacks.EarlyStopping(patience=epochs, restore_best_weights=True)
+        with exclusive():
+            for variable, value in zip(model.trainable_variables, start, strict=True):
+                variable.assign(value)
+            adam = keras.optimizers.Adam(rate if schedule.cosine else schedule.learning_rate)
+            model.compile(adam, lambda truth, link: self._loss(link, keras.ops.reshape(truth, (-1,))))
+            options = {"validation_data": (X[held], y[held]), "callbacks": [keep]} if len(held) else {}
+            model.fit(X[rows], y[rows], schedule.batch, epochs, verbose=0, shuffle=False, **options)
+            return [v.numpy() for v in model.trainable_variables], [
+                v.numpy() for v in model.non_trainable_variables
+            ]
+
+
+def trainer_for(model: keras.Model, loss: Loss) -> Trainer | PortableTrainer:
+    """The fastest trainer that the Keras backend in use allows."""
+    return (Trainer if keras.backend.backend() == "jax" else PortableTrainer)(model, loss)

@@ -1,0 +1,112 @@
+"""Training an `MLP`, or a network that the user's function builds."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from bnnzoo.models.fitting.scaling import Scaling
+from bnnzoo.models.likelihoods.protocol import Likelihood, member
+from bnnzoo.models.networks.keras_features import KerasTrunk, trunk_of
+from bnnzoo.models.networks.layers import Layer
+from bnnzoo.models.networks.mlp import MLP
+from bnnzoo.models.networks.schedule import Schedule, plan
+from bnnzoo.models.networks.scope import keras_scope
+from bnnzoo.runtime.clock import compiling
+from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.seeds import derive
+from bnnzoo.runtime.spec import shareable
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Rows to train on, in the model's units, and what to predict of them."""
+
+    X: np.ndarray
+    y: np.ndarray
+    likelihood: Likelihood
+    outputs: int
+
+    @property
+    def real(self) -> bool:
+        """Whether y may be shifted and scaled."""
+        return member(self.likelihood, "task") == "real"
+
+    def schedule(self, network: MLP, seed: int, resample: bool = False) -> Schedule:
+        """The schedule for these rows, with classes kept in proportion."""
+        classes = member(self.likelihood, "task") in ("binary", "classes")
+        return plan(network, len(self.y), seed, self.y if classes else None, resample=resample)
+
+
+def train_mlp(network: MLP, task: Task, schedule: Schedule, progress: bool) -> list[Layer]:
+    """The trained layers, head included, in the units of `task`."""
+    # The thesis trained on raw values. Otherwise standardise here, and fold that back into the weights.
+    inside = network.training == "default"
+    x_scaling, y_scaling = Scaling.of(task.X, inside), Scaling.of(task.y, inside and task.real)
+    X, y = x_scaling.apply(task.X).astype(np.float32), y_scaling.apply(task.y)
+    likelihood = task.likelihood
+    build = _mlp_trainer if shareable(likelihood) else _mlp_trainer.__wrapped__
+    with compiling():
+        trainer = build(MLP(network.hidden, network.activation), X.shape[1], task.outputs, likelihood)
+    start = _first_weights(network, X, member(likelihood, "baseline")(y, task.outputs), schedule.seed)
+    trained, _ = trainer.train(start, X, y, schedule, progress)
+
+    layers = [[w.astype(float), b.astype(float)] for w, b in itertools.batched(trained, 2)]
+    layers[0][0] /= x_scaling.scale[:, None]
+    layers[0][1] -= x_scaling.centre @ layers[0][0]
+    layers[-1][0][:, 0] *= y_scaling.scale
+    layers[-1][1][0] = y_scaling.undo(layers[-1][1][0])
+    return [(weights, bias) for weights, bias in layers]
+
+
+def train_built(build: Callable[..., Any], task: Task, seed: int, progress: bool) -> tuple[KerasTrunk, Layer]:
+    """Build the user's network, give it a new head, and train both."""
+    from bnnzoo.models.networks.loop import trainer_for
+
+    y_scaling = Scaling.of(task.y, task.real)
+    with compiling(), keras_scope(derive(seed, "start")) as keras:
+        model = build(task.X.shape[1:])
+        if not isinstance(model, keras.Model):
+            raise InputError(f"The network function must return a Keras model, not {type(model).__name__}.")
+        trunk = trunk_of(model, None, task.X.shape[1:], head_width=task.outputs)
+        head = keras.layers.Dense(task.outputs, dtype="float32")
+        whole = keras.Model(trunk.model.inputs[0], head(trunk.model.outputs[0]))
+        trainer = trainer_for(whole, member(task.likelihood, "loss"))
+    start = [variable.numpy() for variable in whole.trainable_variables]
+    schedule = task.schedule(MLP(learning_rate=0.002), seed)
+    trained, others = trainer.train(
+        start, trunk.as_input(task.X), y_scaling.apply(task.y), schedule, progress
+    )
+    variables = whole.trainable_variables + whole.non_trainable_variables
+    for variable, value in zip(variables, trained + others, strict=True):
+        variable.assign(value)
+    weights, bias = (array.astype(float) for array in head.get_weights())
+    weights[:, 0] *= y_scaling.scale
+    bias[0] = y_scaling.undo(bias[0])
+    return trunk, (weights, bias)
+
+
+@lru_cache(maxsize=32)
+def _mlp_trainer(network: MLP, inputs: int, outputs: int, likelihood: Likelihood) -> Any:
+    from bnnzoo.models.networks.loop import trainer_for
+
+    with keras_scope():
+        return trainer_for(network.keras_model(inputs, outputs), member(likelihood, "loss"))
+
+
+def _first_weights(network: MLP, X: np.ndarray, baseline: np.ndarray, seed: int) -> list[np.ndarray]:
+    rng, start = np.random.default_rng(derive(seed, "start")), []
+    for depth, shape in enumerate(itertools.pairwise((X.shape[1], *network.hidden, len(baseline)))):
+        if network.training == "thesis":
+            start += [rng.uniform(-1, 1, shape) * np.sqrt(6 / sum(shape)), np.zeros(shape[1])]
+            continue
+        weights, bias = rng.standard_normal(shape) * np.sqrt(2 / shape[0]), np.zeros(shape[1])
+        if depth == len(network.hidden):
+            weights, bias = 0.1 * weights, baseline
+        elif depth == 0:  # each unit bends at one of the rows, so the bends lie where the data are
+            bias = -np.sum(X[rng.integers(len(X), size=shape[1])] * weights.T, axis=1)
+        start += [weights, bias]
+    return start

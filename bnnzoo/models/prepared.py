@@ -1,0 +1,247 @@
+"""A model with its rows split and its network trained, ready for any backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bnnzoo.data.encoder import Encoded
+from bnnzoo.inference.backend import Backend, TargetBackend
+from bnnzoo.inference.core.result import Report
+from bnnzoo.inference.target import Target
+from bnnzoo.models.fitting import scales
+from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.options import check_backend
+from bnnzoo.models.fitting.pymc_model import summary_rows
+from bnnzoo.models.fitting.starts import Fitted, linear_start, trained_start
+from bnnzoo.models.fitting.targets import make_target
+from bnnzoo.models.networks.training import Task
+from bnnzoo.models.posterior import Posterior
+from bnnzoo.models.priors.normal import Normal
+from bnnzoo.models.priors.protocol import BuiltinPrior, Prior
+from bnnzoo.models.results.groups import prior_posterior
+from bnnzoo.models.results.verdict import announce, judged
+from bnnzoo.runtime import seeds
+from bnnzoo.runtime.clock import Stopwatch
+from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.progress import bar
+from bnnzoo.runtime.threads import one_blas_thread, parallel_map
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+type Monitor = Callable[[Posterior], Mapping[str, float]]
+
+
+class Prepared:
+    """What `prepare` returns: the features are fixed, and any number of backends or priors can follow.
+
+    Attributes
+    ----------
+    model
+        The specification.
+    seed
+        The seed of the split and the training.
+    timings
+        The seconds that preparing took, by stage.
+    """
+
+    def __init__(self, model: Any, design: Design, seed: int, timings: Mapping[str, float]) -> None:
+        self.model, self.seed, self.timings = model, seed, dict(timings)
+        self._design = design
+        self._networks: list[Fitted] = []
+
+    def __repr__(self) -> str:
+        return f"Prepared({self.model!r}, with {len(self._design.used):,} rows for PyMC)"
+
+    @property
+    def pymc_model(self) -> pm.Model:
+        """A fresh, plain PyMC model with one term for each row, in the model's units."""
+        return self.target().build()
+
+    def features(self, X: Any) -> np.ndarray:
+        """The inputs of the Bayesian layers, shape (rows, features). The intercept's column is not one."""
+        return np.array(self._design.features(self._design.rows.encoder.transform(X)))
+
+    def rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that PyMC sees: encoded inputs, and y in the user's units or labels."""
+        rows, used = self._design.rows, self._design.used
+        return rows.X[used].view(Encoded), rows.y[used]
+
+    def with_prior(self, prior: Prior) -> Prepared:
+        """The same split and trained networks under another prior."""
+        other = Prepared(replace(self.model, prior=prior), self._design, self.seed, self.timings)
+        other._networks = self._networks
+        return other
+
+    def infer(
+        self,
+        inference: Backend | None = None,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        monitor: Monitor | None = None,
+    ) -> Posterior:
+        """Run a backend, `NUTS()` by default. A fit that fails its diagnostics warns as it returns.
+
+        `monitor` is for `ADVI`. It gets the current `Posterior` at up to 50 epochs and returns numbers by
+        name, which become the columns of the result's `history`.
+        """
+        return announce(self.infer_quietly(inference, seeds.resolve(seed), progress, monitor))
+
+    def infer_quietly(
+        self, inference: Backend | None, seed: int, progress: bool, monitor: Monitor | None = None
+    ) -> Posterior:
+        """`infer` without the warning, for a caller that reports the diagnostics itself."""
+        from bnnzoo.inference.advi import ADVI
+        from bnnzoo.inference.nuts import NUTS
+
+        inference = NUTS() if inference is None else inference
+        check_backend(inference)
+        if monitor and not isinstance(inference, ADVI):
+            raise InputError(f"monitor records ADVI's progress by epoch, so {inference!r} cannot honour it.")
+        watch, training, history = Stopwatch(), Stopwatch(), {}
+
+        def record(epoch: float, tree: xr.DataTree) -> None:
+            history[epoch] = dict(monitor(Posterior(self.model, self._scaled, tree, seed=seed)))  # type: ignore[misc]
+
+        with one_blas_thread():
+            with watch.stage("tune"):
+                target = replace(self.target(progress, training), monitor=record if monitor else None)
+            tree = _run(inference, target, seeds.derive(seed, "inference"), progress)
+            # A full network's starts are trained once the backend asks for them, in its own tuning time.
+            watch.add(self.timings)
+            watch.add(Report.of(tree).seconds)
+            watch.add({"train": training.seconds["train"], "tune": -training.seconds["train"]})
+            frame = pd.DataFrame.from_dict(history, orient="index").rename_axis("epoch") if history else None
+            return judged(
+                Posterior(self.model, self._scaled, tree, seed=seed, timings=watch.seconds, history=frame)
+            )
+
+    def posterior(self, idata: xr.DataTree) -> Posterior:
+        """Draws that were made elsewhere from `pymc_model`, as a `Posterior`."""
+        with one_blas_thread():
+            return announce(
+                judged(Posterior(self.model, self._scaled, idata, seed=self.seed, timings=self.timings))
+            )
+
+    def prior(self, draws: int = 500, seed: int | None = None) -> Posterior:
+        """Draws from the prior, with a `Posterior`'s methods."""
+        return prior_posterior(self.model, self._scaled, draws, seeds.resolve(seed))
+
+    def simulate(self, seed: int | None = None) -> tuple[Prepared, Posterior]:
+        """This model with y drawn from its prior predictive, and the one draw of parameters behind that y.
+
+        The features, the scaling and the prior's scales stay as they are.
+        """
+        truth, design = self.prior(1, seed), self._scaled
+        y = design.rows.y.copy()
+        y[design.used] = truth.predictive(self.rows()[0], seed=truth.seed).values[0, 0]
+        return Prepared(self.model, replace(design, rows=replace(design.rows, y=y)), truth.seed, {}), truth
+
+    def target(self, progress: bool = False, watch: Stopwatch | None = None) -> Target:
+        """What the built-in backends sample. `watch` is charged with any training of starts."""
+        fitted = partial(self._fitted, progress=progress, watch=watch or Stopwatch())
+        return make_target(self._scaled, self.model.prior, self._task, fitted, self._summary)
+
+    @cached_property
+    def _task(self) -> Task:
+        return self._design.task()
+
+    @cached_property
+    def _summary(self) -> Callable[[], Mapping[str, np.ndarray]]:
+        return cache(partial(summary_rows, self._task))
+
+    @cached_property
+    def _scaled(self) -> Design:
+        """The design with its suggested prior scales set."""
+        design, prior = self._design, self.model.prior
+        if design.scales:
+            return design
+        design = replace(design, scales=scales.by_fan_in(design, self._task))
+        if design.hidden or (isinstance(prior, BuiltinPrior) and not prior.suggested()):
+            return design
+        with one_blas_thread():
+            fitted = partial(self._fitted, progress=False, watch=Stopwatch())
+            target = make_target(design, Normal(), self._task, fitted, self._summary)
+            return replace(design, scales=scales.by_evidence(design, self._task, target))
+
+    def _fitted(self, count: int, progress: bool, watch: Stopwatch) -> list[Fitted]:
+        design, networks = self._design, self._networks
+        if not design.hidden:
+            networks[:] = networks or [linear_start(design, self._task)]
+            return networks * count
+        with (
+            watch.stage("train"),
+            bar(count, "Training starts", progress and count > len(networks), unit="net") as shown,
+        ):
+
+            def train(index: int) -> Fitted:
+                fitted = trained_start(
+                    design, self.model.network, self._task, seeds.derive(self.seed, "start", index)
+                )
+                shown.update()
+                return fitted
+
+            networks += parallel_map(train, range(len(networks), count))
+        return networks[:count]
+
+
+def _run(inference: Backend, target: Target, seed: int, progress: bool) -> xr.DataTree:
+    if isinstance(inference, TargetBackend) and type(inference).run is TargetBackend.run:
+        return inference.sample(target, seed, progress)
+    watch = Stopwatch()
+    with watch.stage("sample"):
+        tree = inference.run(target.build(), seed=seed % 2**31, initvals=dict(target.starts(1)[0]))
+    if not isinstance(tree, xr.DataTree):
+        raise InputError(f"A backend's run() must return an xarray.DataTree, not {type(tree).__name__}.")
+    report = Report.of(tree)
+    kind = "independent" if getattr(inference, "independent", False) else report.kind
+    label = str(getattr(inference, "name", type(inference).__name__))
+    return replace(report, backend=label, kind=kind, seconds=watch.seconds).attach(tree.copy())  # type: ignore[arg-type]
+
+
+class Preparable:
+    """Gives `fit` to a model that has `prepare`."""
+
+    prepare: Callable[..., Prepared]
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        inference: Backend | None = None,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+        monitor: Monitor | None = None,
+    ) -> Posterior:
+        """`prepare`, and then `infer`, from one seed.
+
+        Parameters
+        ----------
+        X, y
+            The rows: NumPy, pandas or Polars. Text and categorical inputs are encoded.
+        inference
+            The backend, `NUTS()` by default.
+        seed
+            Fixes the split, the training and the draws. None draws a seed, which the result records.
+        progress
+            Show progress bars, in a terminal or a notebook.
+        missing
+            "refuse" missing values, "drop" their rows, or "impute" them.
+        monitor
+            See `Prepared.infer`.
+        """
+        if inference is not None:
+            check_backend(inference)
+        seed = seeds.resolve(seed)
+        prepared = self.prepare(X, y, seed=seed, progress=progress, missing=missing)
+        return prepared.infer(inference, seed=seed, progress=progress, monitor=monitor)

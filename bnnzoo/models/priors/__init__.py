@@ -1,0 +1,1 @@
+"""Priors on weights, one file each. `bnnzoo.priors` exports them."""

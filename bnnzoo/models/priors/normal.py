@@ -1,0 +1,46 @@
+"""The Normal prior."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from bnnzoo.models.priors.protocol import LEARNED, Block, BuiltinPrior, learned_scale
+from bnnzoo.runtime import checks
+
+
+@dataclass(frozen=True, repr=False)
+class Normal(BuiltinPrior):
+    """Independent `N(0, scale²)` weights, in the centred parameterisation: the weights are the parameters.
+
+    Parameters
+    ----------
+    scale
+        The SD of every weight, bias and intercept, after any standardising. With None the library sets
+        one for each layer: from the marginal likelihood for a last layer, and from the fan-in otherwise.
+    learn
+        "layer" learns one scale for each layer's weights, and "unit" one for the weights out of each input
+        and hidden unit. Each has the prior `LogNormal(log scale, 1)`.
+    """
+
+    name: ClassVar[str] = "normal"
+
+    scale: float | None = None
+    learn: str | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._check(checks.positive, "scale")
+        self._check_learn()
+
+    def variable(self, block: Block) -> Any:
+        import pymc as pm
+
+        scale = learned_scale(block, self.scale or block.scale, self.learn)
+        return pm.Normal(block.name, 0.0, scale, dims=block.dims)
+
+    def suggested(self) -> bool:
+        return self.scale is None
+
+    def deviation(self, suggested: float) -> float:
+        return self.scale or suggested
+
+    def rough(self) -> str | None:
+        return LEARNED if self.learn else None

@@ -1,0 +1,85 @@
+"""What a prior is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from bnnzoo.inference.target import Mixture
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.spec import Spec
+
+
+@dataclass(frozen=True)
+class Block:
+    """One array of weights or of biases.
+
+    Attributes
+    ----------
+    name, dims
+        What its PyMC variable must be called, and its dimensions. The first runs over a layer's inputs.
+    shape
+        Its shape, which is () for a single intercept.
+    scale
+        A prior SD that the library suggests, as a scalar tensor.
+    bias
+        Whether it holds biases or intercepts.
+    """
+
+    name: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    scale: Any
+    bias: bool
+
+
+class Prior(Protocol):
+    """Any object with this one method is a prior."""
+
+    def variable(self, block: Block) -> Any:
+        """Add the block to the current PyMC model, as `pm.Normal(block.name, 0, 1, dims=block.dims)` does."""
+
+
+class BuiltinPrior(Spec):
+    """What the built-in priors also tell a model, to make sampling faster. Each has a safe default."""
+
+    def suggested(self) -> bool:
+        """Whether the prior uses `Block.scale`."""
+        return True
+
+    def deviation(self, suggested: float) -> float:
+        """Roughly the prior SD of one weight."""
+        return suggested
+
+    def start(self, block: Block, weights: np.ndarray) -> Mapping[str, np.ndarray]:
+        """Values of the free variables that give these weights."""
+        return {block.name: weights}
+
+    def rough(self) -> str | None:
+        """Why the posterior has no smooth mode, if it has none."""
+        return None
+
+    def mixture(self, names: tuple[str, ...]) -> Mixture | None:
+        """The prior's form, if it is a fixed spike-and-slab."""
+        return None
+
+    def _check_learn(self) -> None:
+        self._check(checks.choice, "learn", choices=("layer", "unit"))
+
+
+LEARNED = "a learned scale has no joint mode with its weights"
+
+
+def learned_scale(block: Block, median: Any, learn: str | None) -> Any:
+    """`median` itself, or a log-normal scale around it for the layer, or for each unit that feeds it.
+
+    Biases are too few to learn a scale from, so they keep `median`.
+    """
+    import pymc as pm
+
+    if learn is None or block.bias:
+        return median
+    dims = block.dims[:1] if learn == "unit" else None
+    scale = pm.LogNormal(f"{block.name}_scale", pm.math.log(median), 1.0, dims=dims)
+    return scale[:, None] if dims and len(block.dims) == 2 else scale

@@ -1,0 +1,1 @@
+"""What a `Posterior` computes from its draws."""

@@ -1,0 +1,141 @@
+"""Draws as networks, evaluated a few rows at a time so that memory stays bounded."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.rows import Rows
+from bnnzoo.models.networks.layers import Layer
+from bnnzoo.runtime import limits
+from bnnzoo.runtime.errors import FitError, InputError
+from bnnzoo.runtime.threads import checkpoint, one_blas_thread, parallel_map
+
+_CELLS = 1 << 19  # draws × rows × width in one piece, which fits the CPU's cache
+_PIECES_A_JOB = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """The draws of one design, or of several pooled, chain after chain.
+
+    Attributes
+    ----------
+    parameters
+        The scalar variables, such as the noise, each with shape (draws, 1).
+    """
+
+    parts: tuple[tuple[Design, Sequence[Layer]], ...]
+    parameters: dict[str, np.ndarray]
+    chains: int
+
+    @classmethod
+    def of(cls, design: Design, idata: xr.DataTree) -> Self:
+        """From a tree whose `posterior` group has the design's weights."""
+        values = flat_draws(idata)
+        for block in design.blocks():
+            if block.name not in values or values[block.name].shape[1:] != block.shape:
+                raise InputError(
+                    f"The draws must hold {block.name!r} with shape (chain, draw, *{block.shape}). "
+                    "Were they made from this model's pymc_model?"
+                )
+            if not np.isfinite(values[block.name]).all():
+                raise FitError(
+                    f"Some draws of {block.name!r} are NaN or infinite, as when a sampler is interrupted. "
+                    "That is not a finished fit: run it again."
+                )
+        scalars = {name: array[:, None] for name, array in values.items() if array.ndim == 1}
+        return cls(((design, design.layers(values)),), scalars, idata["posterior"].sizes["chain"])
+
+    @classmethod
+    def pooled(cls, members: Sequence[Self]) -> Self:
+        """The members' chains side by side."""
+        parameters = {k: np.concatenate([m.parameters[k] for m in members]) for k in members[0].parameters}
+        return cls(sum((m.parts for m in members), ()), parameters, sum(m.chains for m in members))
+
+    @property
+    def rows(self) -> Rows:
+        """The training rows, with their scaling."""
+        return self.parts[0][0].rows
+
+    @property
+    def count(self) -> int:
+        """The number of draws in all."""
+        return sum(len(layers[0][0]) for _, layers in self.parts)
+
+    def link(self, encoded: np.ndarray) -> np.ndarray:
+        """The network's outputs in the model's units, shape (draws, rows[, outputs])."""
+        links = [design.link(layers, encoded) for design, layers in self.parts]
+        return links[0] if len(links) == 1 else np.concatenate(links)
+
+    def law(self, link: np.ndarray, chosen: np.ndarray | None = None) -> Any:
+        """The distribution of y for each draw and row, or for the draws at the positions `chosen`."""
+        if chosen is not None:
+            return replace(self, parameters={k: v[chosen] for k, v in self.parameters.items()}).law(
+                link[chosen]
+            )
+        return self.rows.likelihood.distribution(link, self.parameters, self.rows.units)
+
+    def mean(self, link: np.ndarray) -> np.ndarray:
+        """E[y given x] in the user's units."""
+        mean = self.law(link).mean()
+        return self.rows.y_scaling.undo(mean) if self.rows.task == "real" else mean
+
+    def reported_link(self, link: np.ndarray) -> np.ndarray:
+        """The link as users see it: for real y, the first output in their units."""
+        if self.rows.task != "real":
+            return link
+        return self.rows.y_scaling.undo(link if link.ndim == 2 else link[..., 0])
+
+    def map[T](self, encoded: np.ndarray, function: Callable[[np.ndarray, slice], T]) -> list[T]:
+        """`function(link, rows)` for one piece of the rows after another."""
+        design = self.parts[0][0]
+        size = max(_CELLS // (max(self.count, 1_000) * max(*design.hidden, 1, self.rows.outputs)), 32)
+        pieces = [slice(first, first + size) for first in range(0, len(encoded), size)]
+
+        def job(first: int) -> list[T]:
+            checkpoint()
+            return [
+                function(self.link(encoded[rows]), rows) for rows in pieces[first : first + _PIECES_A_JOB]
+            ]
+
+        with one_blas_thread():
+            return [
+                part for parts in parallel_map(job, range(0, len(pieces), _PIECES_A_JOB)) for part in parts
+            ]
+
+    def collect(
+        self, name: str, encoded: np.ndarray, function: Callable[[np.ndarray, slice], np.ndarray]
+    ) -> xr.DataArray:
+        """The values of `function` at all rows, with dims (chain, draw, obs[, class])."""
+        first = np.asarray(function(self.link(encoded[:1]), slice(0, 1)))
+        limits.MEMORY.check(
+            first.nbytes * len(encoded) / limits.MEGABYTE,
+            f"{self.count:,} draws at {len(encoded):,} rows need",
+            "predict() summarises any number of rows in little memory.",
+        )
+        values = np.empty((self.count, len(encoded), *first.shape[2:]), first.dtype)
+        self.map(encoded, lambda link, rows: values.__setitem__((slice(None), rows), function(link, rows)))
+        values = values.reshape(self.chains, -1, *values.shape[1:])
+        dims = ("chain", "draw", "obs", "class")[: values.ndim]
+        coords = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=True)}
+        labels = {"class": self.rows.output_names} if values.ndim == 4 else {}
+        return xr.DataArray(values, coords | labels, dims, name)
+
+
+def flat_draws(idata: xr.DataTree) -> dict[str, np.ndarray]:
+    """Each variable of the `posterior` group, with its chains joined into one leading axis."""
+    if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
+        raise InputError("The draws must be an xarray.DataTree with a posterior group, as pm.sample returns.")
+    arrays = {
+        name: v.transpose("chain", "draw", ...).values for name, v in idata["posterior"].data_vars.items()
+    }
+    return {str(name): array.reshape(-1, *array.shape[2:]) for name, array in arrays.items()}
+
+
+def log_likelihood(rows: Rows, law: Any, values: np.ndarray) -> np.ndarray:
+    """log p(y given each draw), shape (draws, rows), in the user's units, for y in the model's."""
+    return law.logpdf(values) - np.log(rows.units.scale) if rows.task == "real" else law.logpmf(values)
