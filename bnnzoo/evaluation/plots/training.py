@@ -16,12 +16,16 @@ from bnnzoo.runtime.errors import InputError
 
 def elbo(trace: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """The ELBO by step, shape (steps,), with a running mean. The climb of the first tenth is cut off."""
-    values = pd.Series(as_column("trace", trace), dtype=float).replace([-np.inf, np.inf], np.nan)
+    steps = trace.index if isinstance(trace, pd.Series) else None
+    values = pd.Series(as_column("trace", trace), steps, dtype=float).replace([-np.inf, np.inf], np.nan)
     window = max(1, len(values) // 50)
     smooth = values.rolling(window, center=True, min_periods=1).mean()
-    ax = style.axes(ax, "step", "ELBO")
-    ax.plot(values, color=style.BLUE, alpha=0.25, linewidth=0.6, label="each estimate")
-    ax.plot(smooth, color=style.BLUE, linewidth=1.8, label=f"running mean of {window}")
+    ax = style.axes(ax, values.index.name or "step", "ELBO")
+    if window > 1:
+        ax.plot(values, color=style.BLUE, alpha=0.25, linewidth=0.6, label="each estimate")
+    ax.plot(
+        smooth, color=style.BLUE, linewidth=1.8, label=f"running mean of {window}" if window > 1 else "ELBO"
+    )
     late = values.iloc[len(values) // 10 :]
     low, high = late.quantile(0.005), values.max()
     if low < high:

@@ -1,0 +1,67 @@
+"""`bnnzoo compare`: several backends on one model, side by side."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from bnnzoo.cli import options
+from bnnzoo.runtime.errors import FitError, InputError
+from bnnzoo.runtime.progress import say
+
+DESCRIPTION = """Hold out rows, train once, and run each backend on the same features. Prints each backend's
+held-out scores, diagnostics and time, and where its function differs from that of NUTS.
+Writes comparison.csv and report.html."""
+EXAMPLES = """examples:
+  bnnzoo compare data.csv --target price --out results
+  bnnzoo compare data.csv --target price --out results --prior spike-and-slab --folds 5
+  bnnzoo compare train.csv --target price --test test.csv --out results --inference nuts,laplace"""
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add the command and its options."""
+    parser = subparsers.add_parser(
+        "compare", help="run several backends on one model", description=DESCRIPTION, epilog=EXAMPLES
+    )
+    parser.add_argument("--out", metavar="DIR", required=True, help="the folder for the table and the report")
+    parser.add_argument(
+        "--inference", metavar="A,B", action="append", help="the backends (default: metropolis,nuts,advi)"
+    )
+    parser.add_argument(
+        "--prob", metavar="P", type=float, default=0.95, help="the intervals' level (default 0.95)"
+    )
+    held_out = parser.add_mutually_exclusive_group().add_argument
+    held_out("--test", metavar="FILE", help="rows to score on (default: a fifth of DATA, held out)")
+    held_out("--folds", metavar="K", type=int, help="cross-validate in K folds")
+    options.add_table_options(parser)
+    options.add_model_options(parser)
+
+
+def _writable(folder: str) -> Path:
+    """The output folder, refused now and not after the fits if it cannot be written. Nothing is created."""
+    path = Path(folder).expanduser()
+    nearest = next(parent for parent in (path, *path.absolute().parents) if parent.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write to --out {folder}: {nearest} is not a folder that you may write in.")
+    return path
+
+
+def run(args: argparse.Namespace) -> None:
+    """Print the comparison, and write its table and report."""
+    from bnnzoo.runtime.spreadsheet import write_csv
+    from bnnzoo.studies.comparison import DEFAULT_BACKENDS, compare
+
+    out = _writable(args.out)
+    X, y = options.read_xy(args)
+    test = None if args.test is None else options.read_xy(args, args.test)
+    model = options.build_model(args, default="last-layer")
+    backends = options.build_backends(",".join(args.inference or DEFAULT_BACKENDS).split(","), args)
+    result = compare(
+        model, X, y, backends, test, args.seed, folds=args.folds, prob=args.prob, missing=args.missing
+    )
+    write_csv(result.table.reset_index(), out / "comparison.csv")
+    result.save_report(out / "report.html")
+    print(result, flush=True)
+    say(f"Wrote {out / 'comparison.csv'} and {out / 'report.html'}")
+    if not result.posteriors:
+        raise FitError("No backend gave a fit. The table has each one's reason.")

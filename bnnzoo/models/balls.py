@@ -1,0 +1,92 @@
+"""Credible balls of a `Posterior`: thin wrappers over `evaluation.balls` and `evaluation.bias`."""
+
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
+
+from bnnzoo.evaluation.balls import Ball, ball_from_blocks, ball_from_draws
+from bnnzoo.evaluation.bias import warn_beyond_data, widen_for_bias
+from bnnzoo.models.scoring import encoded, row_blocks
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from bnnzoo.models.posterior import Posterior
+
+
+def credible_ball(
+    draws: "Posterior | ArrayLike",
+    prob: float = 0.95,
+    norm: str = "l2",
+    *,
+    X: Any = None,
+    weights: ArrayLike | None = None,
+    scaled: bool = False,
+) -> Ball:
+    """The ball around the posterior mean that holds a share `prob` of the function's draws.
+
+    Parameters
+    ----------
+    draws : Posterior, or array of shape (draws, points) or (chain, draw, points)
+        A fit, or draws such as `Posterior.function` returns.
+    prob : float
+        The level.
+    norm : {"l2", "sup"}
+        `sqrt(sum_i w_i (f_i - c_i)^2)` or `max_i |f_i - c_i|`. Only a sup ball has a `band`.
+    X : array or table, optional
+        For a fit, the points. By default they are its own training rows.
+    weights : array, shape (points,), optional
+        The `w_i`, rescaled to sum to one. Equal by default.
+    scaled : bool
+        Divide each difference by the posterior SD at that point.
+    """
+    source: Any = draws
+    if not hasattr(source, "diagnostics"):
+        if X is not None:
+            raise InputError("X applies only to a Posterior: draws are already evaluated at their points.")
+        return ball_from_draws(source, prob, norm, weights=weights, scaled=scaled)
+    rows = encoded(source, source.X if X is None else X)
+    return ball_from_blocks(
+        (source.function(rows[block]) for block in row_blocks(source, len(rows))),
+        len(rows),
+        prob,
+        norm,
+        weights=weights,
+        scaled=scaled,
+    )
+
+
+def bias_aware_ball(
+    posterior: "Posterior", X_grid: Any = None, prob: float = 0.95, *, weights: ArrayLike | None = None
+) -> Ball:
+    """The L2 ball of a cross-fitted posterior, widened by the bias that its out-of-fold residuals show.
+
+    Read the result's `warning`: it is a sentence where the data cannot tell bias from noise. The rule is
+    that of `evaluation.bias.widen_for_bias`, and its coverage is measured, not proved.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        From `CrossFit`, for a numeric y or two classes.
+    X_grid : array or table, optional
+        The ball's points, by default the training rows. Bias is measured where the rows are, so the points
+        should be spread as they are.
+    prob : float
+        The level.
+    weights : array, shape (points,), optional
+        Each point's share of the norm.
+    """
+    checks.probability("prob", prob)
+    fit: Any = posterior
+    if getattr(fit, "classes", None) is not None and len(fit.classes) > 2:
+        raise InputError("A bias-aware ball takes a numeric y or two classes. For more, use credible_ball.")
+    if not getattr(fit, "out_of_fold", None):
+        raise InputError(
+            "A bias-aware ball needs out-of-fold residuals, which only a cross-fitted posterior has. "
+            "Fit CrossFit(LastLayer(...)), and pass the posterior itself."
+        )
+    rows = encoded(fit, fit.X if X_grid is None else X_grid)
+    ball = credible_ball(fit, prob, X=rows, weights=weights)
+    noise = fit.likelihood.noise if getattr(fit.likelihood, "name", None) == "gaussian" else None
+    ball = widen_for_bias(ball, fit.X, fit.out_of_fold, fit.network_predictions(rows), noise=noise)
+    return warn_beyond_data(ball, fit.X, rows)

@@ -1,0 +1,159 @@
+"""Scoring a `Posterior` on held-out rows, a block of rows at a time."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bnnzoo.data.encoder import Encoded
+from bnnzoo.data.target import as_vector
+from bnnzoo.evaluation import calibration, class_scores, scores
+from bnnzoo.evaluation.arrays import as_draws
+from bnnzoo.models.results.draws import log_likelihood
+from bnnzoo.runtime import checks, seeds
+
+if TYPE_CHECKING:
+    from bnnzoo.models.posterior import Posterior
+
+_BLOCK = 4_000_000  # Draws times rows held at once.
+_FEWEST_DRAWS = 200  # Of new y, for the CRPS. A small ensemble is sampled again until it has as many.
+_NOT_SCORES = ("mean", "pit", "noise_free_rank")
+
+
+def encoded(posterior: "Posterior", X: Any) -> np.ndarray:
+    """`X` checked and encoded once, as rows that can be sliced and given to any method of `posterior`."""
+    return posterior.design.rows.encoder.transform(X).view(Encoded)
+
+
+def row_blocks(posterior: "Posterior", rows: int) -> Iterator[slice]:
+    """Slices of `rows` rows, each small enough for all its draws to be held."""
+    step = max(1, _BLOCK // (posterior.draws.count * posterior.design.rows.outputs))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def total_log_likelihood(posterior: "Posterior", X: Any, y: Any) -> np.ndarray:
+    """The log-likelihood of all the rows together, shape (chain, draw)."""
+    rows, draws, inputs = posterior.design.rows, posterior.draws, np.asarray(encoded(posterior, X))
+    values = rows.response(y, len(inputs))
+    parts = draws.map(inputs, lambda link, at: log_likelihood(rows, draws.law(link), values[at]).sum(axis=1))
+    return np.sum(parts, axis=0).reshape(draws.chains, -1)
+
+
+def mean_probabilities(posterior: "Posterior", X: Any) -> np.ndarray:
+    """A classifier's predictive probabilities, shape (rows, classes)."""
+    rows = encoded(posterior, X)
+    means = np.concatenate(
+        [
+            as_draws(posterior.function(rows[b]), classes=True).mean(axis=0)
+            for b in row_blocks(posterior, len(rows))
+        ]
+    )
+    return means if means.ndim == 2 else np.column_stack([1 - means, means])
+
+
+def by_row(
+    posterior: "Posterior", X: Any, y: Any, prob: float = 0.95, seed: int | None = None
+) -> pd.DataFrame:
+    """Each row's scores. The difference of two fits' rows gives a paired standard error.
+
+    Parameters
+    ----------
+    posterior : Posterior
+    X, y
+        Rows that the fit has not seen, in the forms that `fit` takes.
+    prob : float
+        The level of `coverage` and `width`.
+    seed : int, optional
+        For the draws of new y and the randomised PIT. By default, the fit's own.
+
+    Returns
+    -------
+    DataFrame
+        Always `log_density`, `pit`, `coverage` (0 or 1) and `width`. For a numeric y, also `mean`, `mse`,
+        `crps`, `epistemic`, `aleatoric` and `noise_free_rank`. For classes, also `p_<label>`, `accuracy`
+        (0 or 1) and `brier`; there the interval is the smallest set of labels with probability `prob`.
+    """
+    prob = checks.probability("prob", prob)
+    seed = seeds.resolve(posterior.seed if seed is None else seed)
+    rows = encoded(posterior, X)
+    target = as_vector(y, len(rows))
+    common = {"log_density": posterior.log_density(rows, y), "pit": posterior.pit(rows, y, seed=seed)}
+    if posterior.classes is not None:
+        table = _class_rows(mean_probabilities(posterior, rows), target, list(posterior.classes), prob)
+    else:
+        parts = [
+            _numeric_rows(posterior, rows[block], target[block], prob, seeds.derive(seed, block.start))
+            for block in row_blocks(posterior, len(rows))
+        ]
+        table = pd.concat(parts, ignore_index=True)
+    table = table.assign(**common)
+    return table.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else table
+
+
+def _numeric_rows(
+    posterior: "Posterior", X: np.ndarray, y: np.ndarray, prob: float, seed: int
+) -> pd.DataFrame:
+    function = as_draws(posterior.function(X))
+    rounds = range(math.ceil(_FEWEST_DRAWS / len(function)))
+    new = np.concatenate([as_draws(posterior.predictive(X, seed=seeds.derive(seed, i))) for i in rounds])
+    lower, upper = posterior.predict(X, prob)[["predictive_lower", "predictive_upper"]].to_numpy().T
+    mean, variance = function.mean(axis=0), posterior.variance(X)
+    return pd.DataFrame(
+        {
+            "mean": mean,
+            "mse": np.square(y - mean),
+            "crps": scores.crps_by_row(y, new),
+            "coverage": ((lower <= y) & (y <= upper)).astype(float),
+            "width": upper - lower,
+            "epistemic": variance["epistemic"].to_numpy(),
+            "aleatoric": variance["aleatoric"].to_numpy(),
+            "noise_free_rank": calibration.ranks(y, function) / len(function),
+        }
+    )
+
+
+def _class_rows(probabilities: np.ndarray, y: np.ndarray, classes: list[Any], prob: float) -> pd.DataFrame:
+    codes, table = class_scores.class_table(y, probabilities, classes)
+    order = np.argsort(-table, axis=1, kind="stable")
+    size = 1 + (np.take_along_axis(table, order, axis=1).cumsum(axis=1)[:, :-1] < prob).sum(axis=1)
+    place = (order == codes[:, None]).argmax(axis=1)
+    return pd.DataFrame(table, columns=[f"p_{label}" for label in classes]).assign(
+        accuracy=(place == 0).astype(float),
+        brier=class_scores.brier_by_row(codes, table),
+        coverage=(place < size).astype(float),
+        width=size.astype(float),
+    )
+
+
+def evaluate(
+    posterior: "Posterior", X: Any, y: Any, prob: float = 0.95, seed: int | None = None
+) -> pd.Series:
+    """Every score that applies, on held-out rows. The arguments are those of `by_row`.
+
+    Returns
+    -------
+    Series
+        The means of `by_row`'s scores, with `ks`, `d_plus` and `d_minus` of the PIT. For a numeric y, also
+        `rmse`, `noise_free_ks`, and the signed `calibration_width` and `calibration_bias`, whose verdict
+        is in `.attrs["calibration"]`. For classes, also `calibration_error`.
+    """
+    table = by_row(posterior, X, y, prob, seed)
+    chances = [name for name in table if name.startswith("p_")]
+    found = table.drop(columns=[*_NOT_SCORES, *chances], errors="ignore").mean(skipna=False).to_dict()
+    distance, notes = calibration.ks(table["pit"]), {}
+    found |= {"ks": distance.statistic, "d_plus": distance.d_plus, "d_minus": distance.d_minus}
+    if posterior.classes is not None:
+        labels = list(posterior.classes)
+        found["calibration_error"] = class_scores.calibration_error(as_vector(y), table[chances], labels)
+    else:
+        found = {"rmse": math.sqrt(found["mse"]), **found}
+        found["noise_free_ks"] = calibration.ks(table["noise_free_rank"]).statistic
+        if len(table) > 1:
+            signed = calibration.miscalibration(table["pit"])
+            found |= {"calibration_width": signed.width, "calibration_bias": signed.bias}
+            notes = {"calibration": signed.verdict}
+    result = pd.Series(found, name="score")
+    result.attrs.update(notes)
+    return result

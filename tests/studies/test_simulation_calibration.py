@@ -1,0 +1,75 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from scipy.signal import lfilter
+
+import bnnzoo as bz
+from bnnzoo.studies.simulation_calibration import _thinned
+
+X = np.random.default_rng(0).normal(size=(80, 3))
+MODEL = bz.LastLayer(
+    None, prior=bz.priors.Normal(1.0), likelihood=bz.likelihoods.Gaussian(1.0), standardize=False
+)
+
+
+def narrowed(backend, factor, **options):
+    @dataclass(frozen=True, kw_only=True, repr=False)
+    class Narrowed(backend):
+        def sample(self, target, seed, progress):
+            tree = super().sample(target, seed, progress)
+            draws = tree["posterior"].to_dataset()
+            tree["posterior"] = factor * draws + (1 - factor) * draws.mean(("chain", "draw"))
+            return tree
+
+    return Narrowed(**options)
+
+
+def test_an_exact_backend_passes_and_a_narrow_one_is_named():
+    options = {"simulations": 60, "seed": 0, "progress": False}
+    exact = bz.sbc(MODEL, X, inference=bz.Laplace(draws=200), **options)
+    narrow = bz.sbc(MODEL, X, inference=narrowed(bz.Laplace, 0.4, draws=200), **options)
+    assert exact.passed
+    assert exact.pit.shape == (60, 4)
+    assert not narrow.passed
+    assert "too narrow" in set(narrow.table["direction"])
+    figure = narrow.plot().viz["figure"].item()
+    pyplot.close(figure)
+    assert [ax.get_title() for ax in figure.axes] == list(narrow.pit)
+
+
+def test_a_simulation_without_a_fit_fails_the_check():
+    @dataclass(frozen=True, kw_only=True, repr=False)
+    class Flaky(bz.Laplace):
+        def sample(self, target, seed, progress):
+            if seed % 3 == 0:
+                raise bz.FitError("It broke.")
+            return super().sample(target, seed, progress)
+
+    found = bz.sbc(MODEL, X, inference=Flaky(draws=200), simulations=15, seed=0, progress=False)
+    assert not found.passed
+    assert len(found.pit) + len(found.failures) == 15
+    assert "It broke." in str(found)
+
+
+def test_thinning_leaves_nearly_independent_draws():
+    slow = lfilter([1], [1, -0.95], np.random.default_rng(0).normal(size=(4, 2000, 2)), axis=1)
+    kept = _thinned(slow, is_chain=True)[:, 0]
+    assert 100 < len(kept) < 300
+    assert abs(np.corrcoef(kept[:-1], kept[1:])[0, 1]) < 0.3
+
+
+def test_features_cannot_be_trained_without_y():
+    with pytest.raises(bz.InputError, match="Pass y too"):
+        bz.sbc(bz.LastLayer(), X)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prior", [bz.priors.Normal(1.0), bz.priors.SpikeAndSlab()], ids=repr)
+@pytest.mark.parametrize(("backend", "factor"), [(bz.Metropolis, 1), (bz.NUTS, 1), (bz.Metropolis, 0.8)])
+def test_samplers_pass_on_frozen_features_unless_their_sd_is_cut(prior, backend, factor):
+    rows = bz.problems.get("g0").sample(200, seed=0)
+    prepared = bz.LastLayer(bz.MLP((8, 8)), prior=prior).prepare(*rows, seed=0, progress=False)
+    found = bz.sbc(prepared, inference=narrowed(backend, factor), simulations=500, seed=0, progress=False)
+    assert found.passed == (factor == 1), found

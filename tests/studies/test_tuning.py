@@ -1,0 +1,89 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bnnzoo as bz
+from bnnzoo.studies.tuning_space import Space
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(140, 3))
+Y = X @ [2, -1, 1] + RNG.normal(size=140)
+POOR = bz.LastLayer(
+    None, prior=bz.priors.Normal(0.01), likelihood=bz.likelihoods.Gaussian(1.0), standardize=False
+)
+PRIORS = {"prior": [bz.priors.Normal(scale) for scale in (0.02, 0.05, 1.0)]}
+
+
+def search(y=Y, **options):
+    settings = {"inference": bz.Laplace(draws=200), "space": PRIORS, "test": (X[120:], y[120:]), "seed": 1}
+    return bz.tune(POOR, X[:120], y[:120], progress=False, **settings | options)
+
+
+@pytest.fixture(scope="module")
+def found():
+    return search()
+
+
+def test_the_winner_beats_a_poor_start_on_unseen_rows(found):
+    assert len(found.trials) == 4  # The start, then each setting once.
+    assert found.model.prior == bz.priors.Normal(1.0)
+    gain = found.test_scores.loc["log_density"]
+    assert gain["difference"] > 2 * gain["difference_se"]
+    assert gain["winner"] == pytest.approx(found.posterior.log_density(X[120:], Y[120:]).mean())
+    assert found.fit(X[:120], Y[:120], seed=0, progress=False).backend == found.posterior.backend
+
+
+def test_the_test_rows_do_not_steer_the_search_and_crps_is_minimised(found):
+    spoiled = search(np.append(Y[:120], np.zeros(20)))
+    pd.testing.assert_series_equal(spoiled.trials["log_density"], found.trials["log_density"])
+    assert search(score="crps").model == found.model
+
+
+def test_a_resumed_search_ends_as_an_unbroken_one_and_refuses_another_design(found, tmp_path):
+    path = tmp_path / "search.json"
+    first = search(trials=2, storage=path)
+    resumed = search(storage=path, seed=None)
+    pd.testing.assert_frame_equal(
+        resumed.trials.drop(columns="seconds"), found.trials.drop(columns="seconds")
+    )
+    assert resumed.trials["seconds"][:2].tolist() == first.trials["seconds"].tolist()
+    for change, message in [
+        ({"y": Y + 1}, "different rows"),
+        ({"score": "ks"}, "score"),
+        ({"seed": 2}, "seed 1"),
+    ]:
+        with pytest.raises(bz.InputError, match=message):
+            search(storage=path, **change)
+    for content, message in [("a,b", "not a file that tune wrote"), (json.dumps({"format": 9}), "format 9")]:
+        path.write_text(content)
+        with pytest.raises(bz.InputError, match=message):
+            search(storage=path)
+        assert path.read_text() == content
+
+
+def test_settings_reach_the_network_or_the_backend():
+    network, setting = bz.MLP((5, 5), ("tanh", "relu")), {"width": 1, "depth": 2, "learning_rate": 2}
+    model, backend = Space.around(bz.FullNetwork(network), bz.ADVI(), None).build(setting)
+    assert (model.network, backend.learning_rate) == (bz.MLP((20,) * 3, ("tanh", "relu", "relu")), 0.01)
+    model, backend = Space.around(bz.CrossFit(bz.LastLayer(network)), bz.ADVI(), None).build(setting)
+    assert (model.last_layer.network.learning_rate, backend) == (0.01, bz.ADVI())
+
+
+def test_proposals_never_repeat_and_move_towards_the_best_setting():
+    space, tried = Space.around(bz.LastLayer(), None, None), []
+    for _ in range(24):
+        setting = space.propose(tried, seed=0)
+        assert setting not in [earlier for earlier, _ in tried]
+        tried.append((setting, float(sum(setting.values()))))
+    assert np.mean([loss for _, loss in tried[6:]]) < 4  # Random settings average 5, with an SD of 2.
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [({"widht": [5]}, "Did you mean 'width'"), ({"width": 5}, "a list"), ({"width": [-5]}, "-5")],
+)
+def test_a_bad_space_is_refused_before_any_fit(space, message):
+    with pytest.raises(bz.InputError, match=message):
+        bz.tune(bz.LastLayer(), X, Y, space=space)
