@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -28,7 +29,7 @@ from bnnzoo.models.priors.protocol import BuiltinPrior, Prior
 from bnnzoo.models.results.groups import prior_posterior
 from bnnzoo.models.results.verdict import announce, judged
 from bnnzoo.runtime import seeds
-from bnnzoo.runtime.clock import Stopwatch
+from bnnzoo.runtime.clock import Stopwatch, compiling
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.progress import bar
 from bnnzoo.runtime.threads import one_blas_thread, parallel_map
@@ -113,6 +114,8 @@ class Prepared:
 
         with one_blas_thread():
             with watch.stage("tune"):
+                with compiling():  # loading PyMC and JAX is a cost of the first fit, as compiling is
+                    importlib.import_module("bnnzoo.inference.core.density")
                 target = replace(self.target(progress, training), monitor=record if monitor else None)
             tree = _run(inference, target, seeds.derive(seed, "inference"), progress)
             # A full network's starts are trained once the backend asks for them, in its own tuning time.

@@ -63,7 +63,9 @@ class Compiled:
         text = lowered.as_text()
         if len(text) > _MAX_PROGRAM_CHARACTERS:
             return lowered.compile(_options())
-        key = hashlib.sha256(f"{_machine()}{text}".encode()).hexdigest()
+        # The text leaves out arguments that go unused, but a program still checks their shapes.
+        shapes = [(leaf.shape, leaf.dtype.name) for leaf in jax.tree.leaves(arguments)]
+        key = hashlib.sha256(f"{_machine()}{shapes}{lowered.in_tree}{text}".encode()).hexdigest()
         if (stored := disk.read(key)) is not None:
             with suppress(Exception):  # whatever is wrong with an entry, compiling mends it
                 return serialize_executable.deserialize_and_load(

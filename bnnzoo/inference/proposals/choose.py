@@ -13,7 +13,7 @@ from bnnzoo.inference.core.result import Report, to_tree
 from bnnzoo.inference.proposals.independence import Independence
 from bnnzoo.inference.proposals.pilot import Proposal
 from bnnzoo.inference.target import Target
-from bnnzoo.runtime.clock import Stopwatch
+from bnnzoo.runtime.clock import Stopwatch, compiling
 from bnnzoo.runtime.limits import check_draws
 from bnnzoo.runtime.progress import bar
 
@@ -46,7 +46,8 @@ def sample(options: Metropolis, target: Target, seed: int, progress: bool) -> xr
 def _choose(density: Density, wanted: str, length: int, seed: int) -> Proposal:
     geometry, mixture = survey(density, seed), density.target.mixture
     if wanted == "auto" and mixture is not None and geometry.curved and geometry.shared:
-        from bnnzoo.inference.proposals.flips import Flips
+        with compiling():
+            from bnnzoo.inference.proposals.flips import Flips
 
         flips = Flips(density, geometry, mixture, seed)
         flips.tune(length)
@@ -56,7 +57,8 @@ def _choose(density: Density, wanted: str, length: int, seed: int) -> Proposal:
         if independence.tune(length):
             return independence
 
-    from bnnzoo.inference.proposals.local import Local  # imports BlackJAX, which easy targets never need
+    with compiling():  # this imports BlackJAX, which easy targets never need
+        from bnnzoo.inference.proposals.local import Local
 
     local = Local(density, geometry, seed, langevin=wanted != "random-walk")
     local.tune(length)
