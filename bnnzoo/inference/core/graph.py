@@ -1,6 +1,7 @@
 """A PyMC model's log density as JAX functions of one unconstrained vector and the data."""
 
 import math
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
@@ -153,6 +154,8 @@ def _to_jax(inputs: Sequence[Any], outputs: Sequence[Any], data: Sequence[Any]) 
         # JAX would drop PyMC's parameter checks, so turn them into a density of zero first.
         in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
         JAX.optimizer.rewrite(graph)
-        return jax_funcify(graph)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Skipping")  # checks of shapes, which JAX makes itself
+            return jax_funcify(graph)
     except NotImplementedError as error:
         raise InputError(f'JAX cannot evaluate this model ({error}). Use engine="pymc".') from error

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from bnnzoo.models.networks.layers import ACTIVATIONS
+from bnnzoo.models.networks.scope import keras_scope
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.spec import Spec
@@ -80,16 +81,16 @@ class MLP(Spec):
 
     def keras_model(self, inputs: int, outputs: int = 1, seed: int | None = None) -> keras.Model:
         """The network in Keras, with a linear head. Its weights are Glorot's from a seed, or else zero."""
-        import keras
-
-        layers = [keras.Input((inputs,))]
-        for depth, (width, name) in enumerate(
-            zip((*self.hidden, outputs), (*self.activations, None), strict=True)
-        ):
-            start = "zeros" if seed is None else keras.initializers.GlorotUniform(seed + depth)
-            activation = _exact_gelu if name == "gelu" else name
-            layers.append(keras.layers.Dense(width, activation, kernel_initializer=start, dtype="float32"))
-        return keras.Sequential(layers)
+        with keras_scope() as keras:
+            layers = [keras.Input((inputs,))]
+            for depth, width in enumerate((*self.hidden, outputs)):
+                name = (*self.activations, None)[depth]
+                start = "zeros" if seed is None else keras.initializers.GlorotUniform(seed + depth)
+                activation = _exact_gelu if name == "gelu" else name
+                layers.append(
+                    keras.layers.Dense(width, activation, kernel_initializer=start, dtype="float32")
+                )
+            return keras.Sequential(layers)
 
 
 def _exact_gelu(x: Any) -> Any:

@@ -10,7 +10,8 @@ from bnnzoo.runtime.seeds import derive
 
 _FEWEST_TO_VALIDATE = 60
 _MOST_VALIDATION = 10_000
-TUNE = {"steps": 3000, "rate": 0.005, "decay": 0.1, "batch": 64}
+_FEWEST_STEPS = 3_000
+_DECAY = 0.1  # over the number of rows, so that the penalty acts as a weak prior
 
 
 class Batches:
@@ -74,14 +75,14 @@ def plan(network: MLP, n: int, seed: int, strata: np.ndarray | None, *, resample
     rng = np.random.default_rng(derive(seed, "rows"))
     training = rng.choice(training, len(training)) if resample else rng.permutation(training)
     rows = len(training)
-    usual = 48 if thesis else TUNE["batch"] if n < 2_000 else 128 if n < 20_000 else 256
+    usual = 48 if thesis else 64 if n < 2_000 else 128 if n < 20_000 else 256
     batch = min(network.batch_size or usual, rows)
     epoch = -(-rows // batch)
     if epochs := network.epochs or (100 if thesis else 0):
         steps = epochs * epoch
     else:
-        steps = max(TUNE["steps"], min(60 * epoch, 8_000), 5 * epoch)
-    rate = network.learning_rate or (0.001 if thesis else TUNE["rate"] if n < 2_000 else 0.003)
+        steps = max(_FEWEST_STEPS, min(60 * epoch, 8_000), 5 * epoch)
+    rate = network.learning_rate or (0.001 if thesis else 0.005 if n < 2_000 else 0.003)
     return Schedule(
-        training, validation, steps, batch, rate, not thesis, 0 if thesis else TUNE["decay"] / rows, seed
+        training, validation, steps, batch, rate, not thesis, 0 if thesis else _DECAY / rows, seed
     )

@@ -64,10 +64,10 @@ def train_mlp(network: MLP, task: Task, schedule: Schedule, progress: bool) -> l
 
 def train_built(build: Callable[..., Any], task: Task, seed: int, progress: bool) -> tuple[KerasTrunk, Layer]:
     """Build the user's network, give it a new head, and train both."""
-    from bnnzoo.models.networks.loop import trainer_for
-
     y_scaling = Scaling.of(task.y, task.real)
     with compiling(), keras_scope(derive(seed, "start")) as keras:
+        from bnnzoo.models.networks.loop import trainer_for
+
         model = build(task.X.shape[1:])
         if not isinstance(model, keras.Model):
             raise InputError(f"The network function must return a Keras model, not {type(model).__name__}.")
@@ -91,9 +91,9 @@ def train_built(build: Callable[..., Any], task: Task, seed: int, progress: bool
 
 @lru_cache(maxsize=32)
 def _mlp_trainer(network: MLP, inputs: int, outputs: int, likelihood: Likelihood) -> Any:
-    from bnnzoo.models.networks.loop import trainer_for
-
     with keras_scope():
+        from bnnzoo.models.networks.loop import trainer_for
+
         return trainer_for(network.keras_model(inputs, outputs), member(likelihood, "loss"))
 
 

@@ -16,13 +16,14 @@ import xarray as xr
 from bnnzoo.data.encoder import Encoder
 from bnnzoo.data.target import Labels
 from bnnzoo.evaluation.diagnostics import Diagnostics
-from bnnzoo.models.cross_fit import CrossFit, CrossFitPosterior
+from bnnzoo.models.cross_fit import CrossFit
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.rows import Rows
 from bnnzoo.models.fitting.scaling import Scaling
 from bnnzoo.models.likelihoods.protocol import Likelihood, Units
 from bnnzoo.models.networks.keras_features import KerasFeatures
 from bnnzoo.models.networks.layers import DenseFeatures
+from bnnzoo.models.pooled import CrossFitPosterior
 from bnnzoo.models.posterior import Posterior
 from bnnzoo.models.priors.protocol import Prior
 from bnnzoo.models.storage import keras_file, specs
