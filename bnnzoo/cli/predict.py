@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(f"Predictions are written as CSV, so name the file .csv, not {args.out}.")
         options.check_output(args.out, args.data, args.model)
     posterior = load(args.model)
-    encoder = posterior.encoder
+    encoder = posterior.design.rows.encoder
     if len(encoder.shape) > 1:
         raise InputError(
             f"This model takes arrays of shape {encoder.shape}, not a table. Predict from Python."

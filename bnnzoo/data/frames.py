@@ -37,7 +37,9 @@ def as_pandas(value: Any, what: str) -> pd.DataFrame | pd.Series | None:
             return _from_polars(value)
         return pd.DataFrame({column.name: _from_polars(column) for column in value.get_columns()})
     records = isinstance(value, list) and value and all(isinstance(row, Mapping) for row in value)
-    if not records and not isinstance(value, Mapping):
+    if not records and (
+        not isinstance(value, Mapping) or hasattr(value, "toarray")
+    ):  # a sparse dok is a dict
         return None
     try:
         one_row = not records and all(np.ndim(cell) == 0 for cell in value.values())

@@ -100,7 +100,7 @@ def test_bad_new_rows_are_refused(new, message):
         (np.empty((4, 0)), "no columns"),
         (np.ones((4, 2, 2)), "Flatten"),
         (np.ones(4) * 1j, "Complex"),
-        (scipy.sparse.eye(4), "sparse"),
+        (scipy.sparse.eye(4).todok(), "sparse"),
         ([[1], [1, 2], [3], [4]], "differ in length"),
         ("data.csv", "read_table"),
         (pd.DataFrame({"a": [[1], [2], [3], [4]]}), "containers"),

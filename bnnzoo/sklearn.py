@@ -1,0 +1,169 @@
+"""scikit-learn estimators around any bnnzoo model."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+
+from bnnzoo.data.frames import as_pandas
+from bnnzoo.models.likelihoods.gaussian import Gaussian
+from bnnzoo.models.recommended import Recommended
+from bnnzoo.runtime.errors import InputError, unknown
+
+__all__ = ["BNNClassifier", "BNNRegressor"]
+
+
+def _replaced(spec: Any, path: list[str], value: Any) -> Any:
+    """A copy of the frozen `spec`, with the field at `path` set to `value`."""
+    if not dataclasses.is_dataclass(spec) or isinstance(spec, type):
+        raise InputError(f"Cannot set {path[0]!r} on {spec!r}. Give the object that has it first.")
+    fields = [field.name for field in dataclasses.fields(spec)]
+    if path[0] not in fields:
+        raise unknown(f"setting of {type(spec).__name__}", path[0], fields)
+    inner = _replaced(getattr(spec, path[0]), path[1:], value) if path[1:] else value
+    return dataclasses.replace(spec, **{path[0]: inner})
+
+
+def _for_numbers(model: Any) -> Any:
+    """`model` with a Gaussian likelihood if it has none, so that two distinct values are not classes."""
+    if hasattr(model, "last_layer"):
+        return dataclasses.replace(model, last_layer=_for_numbers(model.last_layer))
+    unset = getattr(model, "likelihood", False) is None
+    return dataclasses.replace(model, likelihood=Gaussian()) if unset else model
+
+
+class _Estimator(BaseEstimator):
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        inference: Any = None,
+        missing: str = "refuse",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.model = model
+        self.inference = inference
+        self.missing = missing
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "impute"
+        return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Names such as ``model__network__hidden`` reach into the frozen specifications."""
+        super().set_params(**{name: value for name, value in params.items() if "__" not in name})
+        for name in sorted(name for name in params if "__" in name):
+            top, *path = name.split("__")
+            super().set_params(**{top: _replaced(getattr(self, top, None), path, params[name])})
+        return self
+
+    def _inputs(self, X: Any, *, reset: bool) -> Any:
+        """Tables keep their names and text, which the model encodes. Arrays get scikit-learn's checks."""
+        if not isinstance(table := as_pandas(X, "X"), pd.DataFrame):
+            rows = 2 if reset else 1
+            X = check_array(
+                X, ensure_all_finite=False, allow_nd=True, ensure_min_samples=rows, estimator=self
+            )
+            if not reset and hasattr(self, "feature_names_in_"):
+                return X  # matched by position, as the model does with any array
+        elif not reset:
+            return table
+        return validate_data(self, X if table is None else table, reset=reset, skip_check_array=True)
+
+    def _fit(self, model: Any, X: Any, y: Any, classes: bool) -> None:
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        X = self._inputs(X, reset=True)
+        name = getattr(y, "name", None)
+        target = pd.Series(column_or_1d(y, warn=True), name=name).infer_objects()
+        if classes:
+            check_classification_targets(
+                check_array(target.dropna(), dtype=None, ensure_2d=False, input_name="y")
+            )
+            target = target.astype("category")
+        if isinstance(X, pd.DataFrame) and len(X) == len(target):
+            target.index = X.index  # scikit-learn pairs rows by position
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = int(seed.randint(2**31 - 1))
+        posterior = model.fit(
+            X, target, inference=self.inference, seed=seed, progress=False, missing=self.missing
+        )
+        if classes != (posterior.classes is not None):
+            other = "BNNRegressor" if classes else "BNNClassifier"
+            raise InputError(
+                f"The likelihood {posterior.likelihood!r} does not suit this estimator. Use {other}."
+            )
+        self.posterior_ = posterior
+
+    def _model(self) -> Any:
+        return Recommended() if self.model is None else self.model
+
+
+class BNNRegressor(RegressorMixin, _Estimator):
+    """A Bayesian neural network for a numeric target.
+
+    Parameters
+    ----------
+    model
+        Any bnnzoo model. None is `Recommended()`.
+    inference
+        A backend, or None for the model's default.
+    missing
+        "refuse", "drop" or "impute", as in a model's `fit`.
+    random_state
+        Fixes the split, the training and the inference.
+
+    Attributes
+    ----------
+    posterior_ : Posterior
+        The fit, with its draws, intervals and diagnostics.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to X of shape (n, p) and y of shape (n,)."""
+        self._fit(_for_numbers(self._model()), X, y, classes=False)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """The posterior mean of E[y | x] and, with `return_std`, the SD of a new y, noise included."""
+        check_is_fitted(self, "posterior_")
+        X = self._inputs(X, reset=False)
+        mean = self.posterior_.predict(X)["mean"].to_numpy(copy=True)
+        return (mean, np.sqrt(self.posterior_.variance(X)["total"].to_numpy())) if return_std else mean
+
+
+class BNNClassifier(ClassifierMixin, _Estimator):
+    """A Bayesian neural network for class labels. Its parameters are those of `BNNRegressor`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The sorted labels, in the order of `predict_proba`'s columns.
+    posterior_ : Posterior
+        The fit, with its draws, intervals and diagnostics.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to X of shape (n, p) and labels y of shape (n,). Numbers count as labels too."""
+        self._fit(self._model(), X, y, classes=True)
+        self.classes_ = np.asarray(self.posterior_.classes)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's posterior mean probability, with shape (n, classes)."""
+        check_is_fitted(self, "posterior_")
+        table = self.posterior_.predict(self._inputs(X, reset=False))
+        return table[[f"p_{label}" for label in self.classes_]].to_numpy(copy=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable label of each row."""
+        probabilities = self.predict_proba(X)
+        return self.classes_[probabilities.argmax(axis=1)]
