@@ -35,9 +35,9 @@ def show(results: "StudyResults", prob: float, norm: str) -> None:
     """Print the coverage table, the first reasons for trouble, and where the files are."""
     from bnnzoo.studies.report import study_tables, tables
 
-    print(
-        f"{100 * prob:g}% balls in the {norm} norm. [ , ] is a Wilson interval and ± a Monte Carlo error.\n"
-    )
+    if results.design["description"]:
+        print(results.design["description"], end="\n\n")
+    print(f"{100 * prob:g}% {norm} balls. Brackets hold Wilson intervals; ± is a Monte Carlo error.\n")
     print(tables.text(study_tables.overview(results.summary(prob, norm))), end="\n\n", flush=True)
     trouble = study_tables.reasons(results.replicates).sort_values("status", kind="stable")
     for problem, n, method, status, count, _, reason in trouble.head(5).itertuples(index=False):

@@ -108,9 +108,11 @@ class LocalPool:
 def _serve(driver: int) -> None:
     """Become a worker of `driver`: one that leaves Ctrl-C and standard output to it, and ends with it."""
     from joblib.externals.loky import process_executor
+    from tqdm import tqdm
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)
+    tqdm.set_lock(threading.RLock())  # its default is a semaphore, which a killed worker would leak
     # loky would take compiled code for a leak, restart the worker, and so make it compile again.
     process_executor._MEMORY_LEAK_CHECK_DELAY = math.inf
 

@@ -1,6 +1,7 @@
 """The data of one replicate, and the fits that its methods make and share."""
 
 import dataclasses
+import importlib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -88,6 +89,8 @@ class Fitter:
             posterior, seconds = _timed(lambda: _fit_users(model, data, inference, own_seed))
             return Fitted(posterior, None, seconds)
 
+        for library in ("pymc", "blackjax", "arviz", *(["keras"] if network_of(model) else [])):
+            importlib.import_module(library)  # here, so that a worker's first fit is not charged for it
         common = {"seed": seed_for(data.seed, "network", fingerprint(network_of(model))), "progress": False}
         if hasattr(model, "last_layer") or not hasattr(model, "prepare"):
             posterior, seconds = self._once(

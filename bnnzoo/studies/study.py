@@ -63,7 +63,7 @@ class Study:
         *,
         metrics: Any = None,
         defaults: Settings | None = None,
-        test: int = 500,
+        test: int = 200,
         keep_draws: int = 0,
         name: str = "",
         description: str = "",

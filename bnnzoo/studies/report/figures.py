@@ -126,10 +126,8 @@ def accuracy_against_time(summary: pd.DataFrame) -> Figure:
 
 
 def typical_fits(rows: pd.DataFrame, curves: Callable[..., Curves]) -> Figure:
-    """For each method, the replicate of median error: on every problem that fits, and at least on one."""
-    ordered = rows.dropna(subset="error").sort_values("error", kind="stable")
-    middles = [part.index[(len(part) - 1) // 2] for _, part in ordered.groupby(CELL)]
-    chosen = rows.loc[sorted(middles)]
+    """Each method's typical fit, on as many problems as there is room for."""
+    chosen = _typical(rows.dropna(subset="error"))
     methods = chosen["method"].nunique()
     chosen = chosen.groupby("method").head(max(1, 2 * MAX_PANELS // methods))
     titles = [f"{row.method}\n{_title(row.problem, row.n)}" for row in chosen.itertuples()]
@@ -139,6 +137,15 @@ def typical_fits(rows: pd.DataFrame, curves: Callable[..., Curves]) -> Figure:
     for ax, row in zip(panels, chosen.itertuples(), strict=True):
         _fit(ax, curves(row.problem, row.n, row.method, row.replicate), looks[row.method]["color"])
     return figure
+
+
+def _typical(rows: pd.DataFrame) -> pd.DataFrame:
+    """For each method, the replicate that most methods finished with errors nearest their medians."""
+    ranks = rows.groupby(CELL)["error"]
+    oddness = ((ranks.rank() - 0.5) / ranks.transform("size") - 0.5).abs()
+    shared = oddness.groupby([rows["problem"], rows["n"], rows["replicate"]])
+    order = rows.assign(absent=-shared.transform("size"), oddness=shared.transform("mean"))
+    return order.sort_values(["absent", "oddness", "replicate"]).drop_duplicates(CELL).sort_index()
 
 
 def _fit(ax: Axes, fit: Curves, colour: str) -> None:

@@ -106,7 +106,7 @@ class Report:
             ),
             "fits": plot(
                 figures.typical_fits(self.rows, self.results.curves),
-                "The replicate of median error: its centre and pointwise 95% band, with the truth dashed. "
+                "A replicate with middling errors: the centre and pointwise 95% band, with the truth dashed. "
                 "A large study shows each method on its first problems only.",
             ),
             "accuracy-time": plot(
