@@ -48,7 +48,7 @@ def sample(target: Target, seed: int, method: str, chains: int, **options: Any) 
             options["cores"] = 1  # PyMC would fork, which is unsafe once JAX has started
         tree = pm.sample(
             chains=chains,
-            random_seed=seed,
+            random_seed=seed % 2**32,
             progressbar=False,
             compute_convergence_checks=False,
             **options,
@@ -72,13 +72,13 @@ def fit(target: Target, seed: int, family: str, draws: int, steps: int | None) -
         try:
             with watch.stage("tune"):
                 method = "advi" if family == "meanfield" else "fullrank_advi"
-                approximation = pm.fit(steps, method, random_seed=seed, progressbar=False)
+                approximation = pm.fit(steps, method, random_seed=seed % 2**32, progressbar=False)
         except FloatingPointError as error:
             raise FitError('pm.fit diverged to NaN. Use engine="jax", which is preconditioned.') from error
         if len(approximation.hist) < steps:
             raise KeyboardInterrupt  # PyMC swallows Ctrl-C and returns what it has
         with watch.stage("sample"):
-            posterior = approximation.sample(draws, random_seed=seed)["posterior"].to_dataset()
+            posterior = approximation.sample(draws, random_seed=seed % 2**32)["posterior"].to_dataset()
     from bnnzoo.inference.variational.check import judge_stock
 
     problems = judge_stock(target, approximation, family, seed)

@@ -46,7 +46,8 @@ class Independence:
                 break
             pilot = trial
         self.thin = pilot.thinning()
-        return pilot.flows()
+        # A lower rate would do on average, but means rare long sticks that a short pilot cannot see.
+        return pilot.flows() and pilot.acceptance() > 0.75
 
     def run(self, draws: int, bar: tqdm) -> Run:
         """Continue every chain for this many kept draws."""

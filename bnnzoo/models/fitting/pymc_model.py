@@ -63,17 +63,16 @@ def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) ->
             _check_added(model, block.name, prior)
 
         *hidden, (weights, intercept) = itertools.batched(variables, 2)
-        # Rows run along the last axis, since long rows are what the CPU's vector units need.
-        units = held["X"].T
+        units = held["X"]
         for (w, b), activation in zip(hidden, design.activations, strict=True):
-            units = ACTIVATIONS[activation](pt, w.T @ units + b[:, None])
-        link = weights.T @ units if hidden else (held["X"] @ weights).T
+            units = ACTIVATIONS[activation](pt, units @ w + b)
+        link = units @ weights
         scales = Units(held["y_units"][0], held["y_units"][1])
         if summary:
             link += intercept * held["ones"]
             likelihood.observe_summary(link, held["y_data"], scales, held["stands_for"])  # type: ignore[attr-defined]
         else:
-            likelihood.observe(link.T + intercept, held["y_data"], scales)
+            likelihood.observe(link + intercept, held["y_data"], scales)
         _check_added(model, "y", likelihood)
     return model
 
