@@ -125,7 +125,8 @@ def ball_from_blocks(
     """`ball_from_draws` for draws that come some of the `points` at a time, so that none need be kept."""
     prob, norm = checks.probability("prob", prob), checks.choice("norm", norm, NORMS)
     shares = as_weights(weights, points)
-    centers, scales, parts, start = [], [], [], 0
+    centers, scales, start = [], [], 0
+    parts: list[Floats] = []
     for block in blocks:
         values = as_draws(block, classes=True)
         center, stop = values.mean(axis=0), start + values.shape[1]

@@ -66,7 +66,7 @@ def fit(
     """
     rows, x, labels = along_input(posterior, X, along, extend)
     function, classes = posterior.function(rows), posterior.classes
-    if function.ndim == 4:
+    if classes is not None and function.ndim == 4:
         if truth is not None:
             raise InputError(
                 "truth is one curve, but this fit has one for each class. Add them with ax.plot."

@@ -72,10 +72,13 @@ class Comparison:
     def facts(self) -> dict[str, object]:
         """The data and settings at a glance."""
         folds, held = len(self.splits), sum(len(split.test) for split in self.splits)
+        fit = next(iter(self.posteriors.values()), None)
         return {
+            "Prior": repr(getattr(getattr(self.model, "last_layer", self.model), "prior", None)),
+            "Likelihood": repr(fit.likelihood) if fit else None,
             "Training rows": len(self.splits[0].train),
             "Held-out rows": held if folds == 1 else f"{held:,} in {folds} folds",
-            "Shared training": f"{sum(split.shared_seconds for split in self.splits):.1f} s",
+            "Set-up and training": f"{sum(split.shared_seconds for split in self.splits):.1f} s",
             "Seed": str(self.seed),
         }
 
@@ -94,6 +97,8 @@ class Comparison:
                 f"The function at held-out rows, against {self.reference}. Shifts are in its SDs. "
                 "The second run shows what Monte Carlo error alone does."
             )
+            if self.posteriors[self.reference].classes is not None:
+                note += " The function is compared on the logit scale."
             parts.append(("Where backends differ", views.differences_view(self.table, self.reference), note))
         return parts
 
@@ -115,7 +120,7 @@ class Comparison:
         page(self).save(path)
 
     def __repr__(self) -> str:
-        head = "   ".join(f"{name}: {tables.cell(value)}" for name, value in self.facts().items())
+        head = "\n".join(f"{name}: {tables.cell(value)}" for name, value in self.facts().items())
         parts = [
             f"{title}\n{tables.text(view)}\n{textwrap.fill(note, 100)}" for title, view, note in self.views()
         ]
@@ -190,7 +195,7 @@ def compare(
     missing, progress
         As for `fit`.
     """
-    if isinstance(model, type) or not (hasattr(model, "prepare") or hasattr(model, "last_layer")):
+    if isinstance(model, type) or not hasattr(model, "prepare"):
         raise InputError(
             f"compare needs a model that takes a backend, such as LastLayer(), FullNetwork() or CrossFit(), "
             f"not {model!r}."

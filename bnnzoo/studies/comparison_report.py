@@ -29,7 +29,7 @@ def page(result: "Comparison") -> Page:
         Table(variants, "What ran", folded=True),
     ]
     if "Where backends differ" in parts:
-        caption = "Each dot is one held-out row. For classes, the function is compared on the logit scale."
+        caption = "Each dot is the function at one held-out row."
         parts["Where backends differ"].append(Plot(_differences(result), caption))
     if result.posteriors:
         parts["Calibration"] = [_calibration(result)]

@@ -41,7 +41,11 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Every backend's run on one split, and the reference's second run where there is one."""
+    """Every backend's run on one split, and the reference's second run where there is one.
+
+    `timings` are those of `prepare`, which each fit's own include. `shared_seconds` is all the time that
+    belongs to no one backend.
+    """
 
     train: Rows
     test: Rows
@@ -84,26 +88,19 @@ def run_split(
 ) -> Split:
     """Train once, then run each backend, and the `reference` a second time from another seed."""
     train, test = fold
-    options = {"seed": seed, "progress": progress, "missing": missing}
-    start, prepared = time.perf_counter(), None
-    if hasattr(model, "prepare"):
-        prepared = model.prepare(train.X, train.y, **options)
-        if hasattr(prepared, "target"):
-            prepared.target()  # This sets the prior's scales, or the first backend would be charged for it.
-    seconds = time.perf_counter() - start
+    start = time.perf_counter()
+    prepared = model.prepare(train.X, train.y, seed=seed, progress=progress, missing=missing)
+    for member in getattr(prepared, "members", [prepared]):
+        member.target()  # This sets the prior's scales, or the first backend would be charged for it.
+    seconds, timings = time.perf_counter() - start, dict(prepared.timings)
 
     def run(name: str, label: str) -> Run:
         report.say(f"Running {label}", progress)
-        if prepared is None:  # The same seed trains the same networks again.
-            fit = partial(model.fit, train.X, train.y, inference=backends[name], **options)
-        else:
-            fit = partial(prepared.infer, backends[name], seed=seeds.derive(seed, label), progress=progress)
+        fit = partial(prepared.infer, backends[name], seed=seeds.derive(seed, label), progress=progress)
         return attempt(fit, test, prob, seed)
 
     runs = {name: run(name, name) for name in backends}
-    repeat = prepared is not None and reference is not None and not runs[reference].failure
-    again = run(reference, f"{reference} again") if repeat and reference else None
-    timings = dict(prepared.timings) if prepared else {}
+    again = run(reference, f"{reference} again") if reference and not runs[reference].failure else None
     # A full network trains its starts when the first backend asks for them.
     late = [
         one.posterior.timings["train"] - timings.get("train", 0) for one in runs.values() if one.posterior

@@ -88,7 +88,8 @@ def _checks(splits: Sequence[Split], name: str) -> dict[str, Any]:
 
 def build_table(splits: Sequence[Split], reference: str | None, baseline: str | None) -> pd.DataFrame:
     """One row for each backend. `Comparison` describes the columns."""
-    rows, scored = {}, {}
+    rows: dict[str, dict[str, Any]] = {}
+    scored: dict[str, float] = {}
     for name in splits[0].runs:
         if (broken := failure(splits, name)) is not None or baseline is None:
             assert broken is not None  # With no baseline, every backend failed.
@@ -104,14 +105,14 @@ def build_table(splits: Sequence[Split], reference: str | None, baseline: str | 
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="backend")).reindex(columns=columns)
 
 
-def with_error(value: float, error: float, sign: str = "") -> str:
+def with_error(value: float, error: float) -> str:
     """A figure and its standard error, to the error's second digit."""
     if not (math.isfinite(value) and 0 < error < math.inf):
-        return MISSING if math.isnan(value) else f"{value:{sign}.3g}"
+        return MISSING if math.isnan(value) else f"{value:.3g}"
     places = 1 - math.floor(math.log10(error))
     if not -3 <= places <= 6:
-        return f"{value:{sign}.3g} ± {error:.2g}"
-    return f"{value:{sign}.{max(places, 0)}f} ± {error:.{max(places, 0)}f}"
+        return f"{value:.3g} ± {error:.2g}"
+    return f"{value:.{max(places, 0)}f} ± {error:.{max(places, 0)}f}"
 
 
 def _shown(column: pd.Series, form: str) -> pd.Series:
@@ -124,9 +125,7 @@ def scores_view(table: pd.DataFrame, baseline: str, prob: float) -> pd.DataFrame
     error = ("rmse", "RMSE") if "rmse" in table else ("error_rate", "error rate")
     for key, title in (error, ("log_density", "log density")):
         view[title] = list(map(with_error, table[key], table[f"{key}_se"]))
-        paired = [
-            with_error(*pair, "+") for pair in zip(table[f"{key}_diff"], table[f"{key}_diff_se"], strict=True)
-        ]
+        paired = list(map(with_error, table[f"{key}_diff"], table[f"{key}_diff_se"]))
         view[f"Δ {title}"] = np.where(table.index == baseline, MISSING, paired)
     view[f"{100 * prob:g}% coverage"] = _shown(table["coverage"], ".1%")
     return view

@@ -44,11 +44,15 @@ def _encode(X: Any, y: Any, missing: str) -> Dataset:
     return encode(X, y, missing=missing, tensor=getattr(X, "ndim", 0) > 2)
 
 
-def hold_out(X: Any, y: Any, test: Any, folds: int | None, seed: int, missing: str) -> list[Fold]:
+def hold_out(
+    X: Any, y: Any, test: Any, folds: int | None, seed: int, missing: str, *, same_size: bool = False
+) -> list[Fold]:
     """Pairs of (training rows, held-out rows).
 
     `test` is the share to hold out, or a pair `(X_test, y_test)`. `folds` asks for cross-validation instead.
     Classes keep their shares. A row is never held out if training would then lack its class or category.
+    With `same_size`, a fold with a training row more than the others gives one up, so that they share
+    compiled code.
     """
     if test is not None and folds is not None:
         raise InputError("Give test or folds, not both.")
@@ -66,12 +70,14 @@ def hold_out(X: Any, y: Any, test: Any, folds: int | None, seed: int, missing: s
         raise InputError("test must be the share of rows to hold out, or a pair (X_test, y_test).")
 
     kinds = ([] if strata is None else [strata]) + _categories(rows, data)
-    result, moved = [], 0
+    result, moved, fewest = [], 0, min(len(train) for train, _ in pairs)
     for train, held in pairs:
         unseen = np.zeros(len(held), dtype=bool)
         for codes in kinds:
             unseen |= ~np.isin(codes[held], codes[train]) & ~np.isnan(codes[held])
         moved += int(unseen.sum())
+        if same_size and len(train) > fewest:
+            train = _without_one(train, kinds, seed)
         if not unseen.all():
             result.append((rows[np.union1d(train, held[unseen])], rows[held[~unseen]]))
     if not result:
@@ -80,6 +86,14 @@ def hold_out(X: Any, y: Any, test: Any, folds: int | None, seed: int, missing: s
         why = "since training would otherwise lack a rare class or category"
         warn(f"Kept {counted(moved, 'row')} in training, unscored, {why}.", DataWarning)
     return result
+
+
+def _without_one(train: np.ndarray, kinds: list[np.ndarray], seed: int) -> np.ndarray:
+    """`train` less one random row that is not the last of its class or category."""
+    spare = np.ones(len(train), dtype=bool)
+    for codes in kinds:
+        spare &= pd.Series(codes[train]).duplicated().to_numpy()
+    return np.setdiff1d(train, np.random.default_rng(seed).permutation(train[spare])[:1])
 
 
 def _categories(rows: Rows, data: Dataset) -> list[np.ndarray]:

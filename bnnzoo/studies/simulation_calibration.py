@@ -54,16 +54,17 @@ class SBC:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """For each quantity: `ks`, the ECDF test's `pvalue`, `passed`, and the `direction` of a fault."""
+        """For each quantity: `ks`, the ECDF test's `pvalue`, `passed`, and a fault's `direction`."""
         rows = {}
         for name, values in self.pit.items():
             pvalue = uniformity_pvalue(values)
-            direction = "" if pvalue > self.level else calibration.miscalibration(values).verdict
+            signed = calibration.miscalibration(values)
+            words = {"biased": "too high" if signed.bias > 0 else "too low", "calibrated": "unclear"}
             rows[name] = {
                 "ks": calibration.ks(values).statistic,
                 "pvalue": pvalue,
                 "passed": pvalue > self.level,
-                "direction": direction.replace("calibrated", "unclear"),
+                "direction": "" if pvalue > self.level else words.get(signed.verdict, signed.verdict),
             }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("quantity")
 
@@ -98,6 +99,8 @@ class SBC:
             ax.fill_between(
                 band.x, band.lower - band.x, band.upper - band.x, color=style.GREY, alpha=0.25, lw=0
             )
+            for line in ax.lines:  # Steps drawn ahead of their points would seem to cross the band.
+                line.set_drawstyle("default")
             reach = max(reach, np.abs(np.array([band.lower, band.ecdf]) - band.x).max())
             ax.set_ylim(-1.2 * reach, 1.2 * reach)
         title = f"{style.text(self.backend)}: {style.level(self.prob)} bands, simultaneous over all panels"
@@ -121,11 +124,11 @@ class SBC:
 
 
 def _prepare(model: Any, X: Any, y: Any, seed: int, progress: bool) -> Any:
-    if hasattr(model, "simulate"):
+    if hasattr(model, "infer"):
         if X is not None or y is not None:
             raise InputError("A prepared model already has its rows. Leave X and y out.")
-        return model
-    model = getattr(model, "last_layer", model)  # Each member of a cross-fit is such a fit.
+        return getattr(model, "members", [model])[0]
+    model = getattr(model, "last_layer", model)  # A cross-fit is checked through one of its members.
     if isinstance(model, type) or not hasattr(model, "prepare"):
         raise InputError(f"sbc needs a model with a prior and a backend, such as LastLayer(), not {model!r}.")
     if X is None:

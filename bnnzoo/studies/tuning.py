@@ -84,7 +84,7 @@ def _trial(
     space: Space, setting: dict[str, int], folds: Sequence[Fold], score: str, seed: int, missing: str
 ) -> Trial:
     """Every setting meets the same folds and seeds, so that luck differs less between them."""
-    start, parts, problems = time.perf_counter(), [], []
+    start, parts, problems = time.perf_counter(), [], list[str]()
     for number, fold in enumerate(folds):
         run = _run(space, setting, fold, seeds.derive(seed, "fold", number), missing)
         if run.posterior is None:
@@ -124,7 +124,7 @@ def tune(
     inference: Any = None,
     score: str = "log_density",
     trials: int = 20,
-    folds: int = 3,
+    folds: int = 5,
     test: Any = None,
     space: Mapping[str, Sequence[Any] | None] | None = None,
     storage: str | os.PathLike[str] | None = None,
@@ -164,16 +164,12 @@ def tune(
     wanted = min(checks.count("trials", trials), dials.size + 1)
     log = Log.open(storage, seed)
     [final] = hold_out(X, y, test, None, seeds.derive(log.seed, "test"), missing)
+    searched, own = final[0], seeds.derive(log.seed, "folds")
     inner = hold_out(
-        final[0].X,
-        final[0].y,
-        None,
-        checks.count("folds", folds, 2),
-        seeds.derive(log.seed, "folds"),
-        missing,
+        searched.X, searched.y, None, checks.count("folds", folds, 2), own, missing, same_size=True
     )
     log.claim(
-        rows=fingerprint(final[0]),
+        rows=fingerprint(searched),
         model=model,
         inference=dials.inference,
         space=dials.values,

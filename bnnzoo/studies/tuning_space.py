@@ -18,7 +18,7 @@ _RANDOM_TRIALS = 6
 _GUIDED_ATTEMPTS = 5
 
 
-def _defaults() -> dict[str, Sequence[Any]]:
+def _defaults(backend_trains: bool) -> dict[str, Sequence[Any]]:
     """Nine shapes of network, so that most trials find their code compiled."""
     known = registry.discover("bnnzoo.models.priors")
     normal = known["normal"]
@@ -27,7 +27,7 @@ def _defaults() -> dict[str, Sequence[Any]]:
         "prior": (normal(), normal(1.0), known["spike-and-slab"](), known["double-exponential"]()),
         "width": (10, 20, 50),
         "depth": (1, 2, 3),
-        "learning_rate": (0.001, 0.003, 0.01, 0.03),
+        "learning_rate": (0.003, 0.01, 0.03, 0.1) if backend_trains else (0.001, 0.003, 0.01, 0.03),
     }
 
 
@@ -53,7 +53,7 @@ class Space:
         ]
         if isinstance(model, type) or not usable:
             raise InputError(f"There is nothing to tune in {model!r}. Pass a model such as LastLayer().")
-        defaults = _defaults()
+        defaults = _defaults(cls(model, inference, {})._rate_is_the_backends)
         values = {dial: tuple(defaults[dial]) for dial in usable}
         for dial, options in (given or {}).items():
             checks.choice("setting of this model", dial, usable)
@@ -100,7 +100,8 @@ class Space:
     def build(self, setting: Setting) -> tuple[Any, Any]:
         """The model and the backend of one setting."""
         chosen, base, inference = self.describe(setting), inner(self.model), self.inference
-        changes, layers = {"prior": chosen["prior"]} if "prior" in setting else {}, {}
+        changes = {"prior": chosen["prior"]} if "prior" in setting else {}
+        layers: dict[str, Any] = {}
         if "width" in setting or "depth" in setting:
             depth, activation = checks.count("depth", chosen["depth"] or 1), base.network.activation
             width = self.values.get("width", (20,))[0] if chosen["width"] is None else chosen["width"]

@@ -111,6 +111,6 @@ def test_mistakes_are_refused(model, inference, message):
 
 def test_figures_are_rounded_to_their_error():
     assert with_error(5.4321, 0.321) == "5.43 ± 0.32"
-    assert with_error(12345.6, 321, "+") == "+12346 ± 321"
+    assert with_error(12345.6, 321) == "12346 ± 321"
     assert with_error(2e-9, 3e-10) == "2e-09 ± 3e-10"
     assert with_error(-np.inf, np.nan) == "-inf"

@@ -47,3 +47,8 @@ def test_test_rows_are_dropped_only_for_gaps_in_columns_that_are_used():
 def test_mistakes_are_refused(test, folds, message):
     with pytest.raises(InputError, match=message):
         hold_out(X, Y, test, folds, 0, "refuse")
+
+
+def test_folds_of_one_size_give_up_at_most_a_row():
+    folds = hold_out(X, Y, None, 3, 0, "refuse", same_size=True)
+    assert [(len(train), len(test)) for train, test in folds] == [(33, 17), (33, 17), (33, 16)]

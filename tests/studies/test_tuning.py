@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,13 @@ PRIORS = {"prior": [bz.priors.Normal(scale) for scale in (0.02, 0.05, 1.0)]}
 
 
 def search(y=Y, **options):
-    settings = {"inference": bz.Laplace(draws=200), "space": PRIORS, "test": (X[120:], y[120:]), "seed": 1}
+    settings = {
+        "inference": bz.Laplace(draws=200),
+        "space": PRIORS,
+        "test": (X[120:], y[120:]),
+        "seed": 1,
+        "folds": 3,
+    }
     return bz.tune(POOR, X[:120], y[:120], progress=False, **settings | options)
 
 
@@ -66,7 +73,7 @@ def test_a_resumed_search_ends_as_an_unbroken_one_and_refuses_another_design(fou
 def test_settings_reach_the_network_or_the_backend():
     network, setting = bz.MLP((5, 5), ("tanh", "relu")), {"width": 1, "depth": 2, "learning_rate": 2}
     model, backend = Space.around(bz.FullNetwork(network), bz.ADVI(), None).build(setting)
-    assert (model.network, backend.learning_rate) == (bz.MLP((20,) * 3, ("tanh", "relu", "relu")), 0.01)
+    assert (model.network, backend.learning_rate) == (bz.MLP((20,) * 3, ("tanh", "relu", "relu")), 0.03)
     model, backend = Space.around(bz.CrossFit(bz.LastLayer(network)), bz.ADVI(), None).build(setting)
     assert (model.last_layer.network.learning_rate, backend) == (0.01, bz.ADVI())
 
@@ -87,3 +94,24 @@ def test_proposals_never_repeat_and_move_towards_the_best_setting():
 def test_a_bad_space_is_refused_before_any_fit(space, message):
     with pytest.raises(bz.InputError, match=message):
         bz.tune(bz.LastLayer(), X, Y, space=space)
+
+
+@pytest.mark.slow
+def test_on_the_sinusoid_a_poor_start_catches_up_with_the_thesiss_best_network():
+    def model(*hidden):
+        known = bz.likelihoods.Gaussian(1.0)
+        return bz.FullNetwork(
+            bz.MLP(hidden), prior=bz.priors.SpikeAndSlab(), likelihood=known, standardize=False
+        )
+
+    problem, gains, gaps = bz.problems.get("sinusoid"), [], []
+    for seed in range(10):
+        rows, test = problem.sample(32, seed=seed), problem.sample(2000, seed=100 + seed)
+        options = {"inference": bz.ADVI(), "seed": seed, "progress": False}
+        with warnings.catch_warnings(action="ignore", category=bz.ConvergenceWarning):
+            scores = bz.tune(model(5), *rows, test=test, **options).test_scores.loc["log_density"]
+            gaps.append(scores["winner"] - model(20, 20).fit(*rows, **options).log_density(*test).mean())
+        gains.append(scores["difference"])
+    gap, error = bz.scores.mean_and_error(gaps)
+    assert np.mean(gains) > 0
+    assert gap > -2 * error, (gap, error)
