@@ -1,5 +1,6 @@
 """The data of one replicate, and the fits that its methods make and share."""
 
+import copy
 import dataclasses
 import importlib
 import inspect
@@ -119,7 +120,8 @@ def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def _fit_users(model: Any, data: Data, inference: Any, seed: int) -> Any:
-    """Call a user's method on its own copy of the rows, with those of our options that it takes."""
+    """Call a copy of a user's method on a copy of the rows, so that no fit leaves a trace on another."""
+    model = copy.deepcopy(model)
     fit = getattr(model, "fit", model)
     extras: dict[str, Any] = {} if inference is None else {"inference": inference}
     if "progress" in inspect.signature(fit).parameters:

@@ -1,5 +1,6 @@
 """What a study folder holds, as DataFrames, reports and refitted replicates."""
 
+import copy
 import math
 import os
 from collections.abc import Sequence
@@ -137,7 +138,7 @@ class StudyResults:
     def data(self, problem: str | None = None, n: int | None = None, replicate: int = 0) -> Data:
         """The rows, grid and truth of one replicate, simulated again."""
         row = self._find(problem=problem, n=n, replicate=replicate)
-        case = self._own("problems", row["problem"])
+        case = copy.deepcopy(self._own("problems", row["problem"]))
         case = case or Case(row["problem"], specs.decode(self.design["problems"][row["problem"]]["spec"]))
         return simulate(self.design["seed"], case, int(row["n"]), replicate, self.design["test"])
 

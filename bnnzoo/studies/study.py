@@ -214,6 +214,7 @@ class Study:
                     runner.run(tasks, opened, pool, self.name or "study", progress)
                 except KeyboardInterrupt:
                     say(f"Stopped. {folder} keeps {len(opened.statuses()):,} fits: run again to resume.")
+                    say("`bnnzoo report` on the folder summarises them.")
                     raise
             results = StudyResults(folder, study)
             results.export(report=report)

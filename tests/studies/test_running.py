@@ -141,6 +141,30 @@ def test_workers_are_other_processes_on_one_thread_and_print_to_standard_error(t
     assert capfd.readouterr().out == ""
 
 
+def test_a_notebook_runs_and_resumes_a_study_of_its_own_classes(tmp_path):
+    import nbformat
+    from nbclient import NotebookClient
+
+    cell = """
+import numpy as np, bnnzoo as bz
+
+class Mean:
+    def fit(self, X, y, *, seed):
+        self.draws = np.random.default_rng(seed).normal(y.mean(), 0.2, (50, 1))
+        return self
+
+    def function(self, X):
+        return self.draws + np.zeros(len(X))
+
+results = bz.Study(lambda x: 0 * x, Mean(), 30, 2, 1).run("out", workers=1, report=False)
+assert list(results.replicates["status"]) == ["ok", "ok"]
+assert results.refit().draws[0] != results.refit(replicate=1).draws[0]
+"""
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for _ in range(2)])
+    NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path}}).execute()
+    assert len(exported(tmp_path / "out")) == 2
+
+
 def test_a_dask_cluster_that_loses_a_worker_matches_a_local_run(gate, tmp_path, unbroken):
     distributed = pytest.importorskip("distributed")
     quiet = {"cwd": tmp_path, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

@@ -1,6 +1,11 @@
 """The engine with the package's own models."""
 
+import shutil
+import warnings
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import bnnzoo as bz
@@ -57,3 +62,34 @@ def test_the_bias_aware_ball_widens_that_of_the_same_cross_fit():
     assert fits[0].posterior is fits[1].posterior
     assert widened["error"] == plain["error"]
     assert widened["radius"] == bz.bias_aware_ball(fits[0].posterior, data.grid).radius > plain["radius"]
+
+
+def test_a_folder_of_format_1_is_read_resumed_and_refitted(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "study-v1", tmp_path / "study")
+    written = pd.read_csv(folder / "replicates.csv")
+    results = bz.load_study(folder)
+    np.testing.assert_allclose(
+        results.replicates[["error", "radius"]], written[["error", "radius"]], rtol=1e-12
+    )
+    assert (results.at(0.5, "sup")["radius"] < written["sup_radius"]).all()
+    assert len(bz.Study.from_toml(folder / "design.toml").run(folder, report=False).replicates) == len(
+        written
+    )
+
+    curves = results.curves(replicate=1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bz.DataWarning)  # other versions may draw other numbers
+        ball = bz.credible_ball(results.refit(replicate=1).function(curves.grid))
+    assert ball.distance(curves.center) < 0.15 * ball.radius
+    assert ball.distance(results.curves(replicate=0).center) > ball.radius
+
+
+@pytest.mark.slow
+def test_our_own_last_layer_covers_on_the_conjugate_problem(tmp_path):
+    exact = bz.LastLayer(
+        None, prior=bz.priors.Normal(1), likelihood=bz.likelihoods.Gaussian(1), standardize=False
+    )
+    study = bz.Study("conjugate", {"laplace": (exact, bz.Laplace())}, 30, 1000, 0, test=0)
+    (found,) = study.run(tmp_path, report=False).summary().itertuples()
+    assert found.failed == 0
+    assert 0.93 <= found.coverage <= 0.97

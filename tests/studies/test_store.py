@@ -12,8 +12,13 @@ import pytest
 import bnnzoo as bz
 from bnnzoo.evaluation.balls import ball_from_draws
 from bnnzoo.studies import runner, store
+from bnnzoo.studies.problems.conjugate import Conjugate
 from bnnzoo.studies.rows import Row
 from tests.studies.toy import Exact
+
+
+class Coarse(Conjugate):
+    points = 15
 
 
 def design(slope=2.0, **changes):
@@ -34,7 +39,7 @@ def folder(finished, tmp_path):
 
 def test_an_exact_posterior_covers_at_its_level_and_a_narrow_one_does_not(tmp_path):
     methods = {"exact": Exact(), "narrow": Exact(width=0.8)}
-    results = bz.Study("conjugate", methods, 30, 1000, 0, test=0).run(tmp_path, workers=1, report=False)
+    results = bz.Study(Coarse(), methods, 30, 1000, 0, test=0).run(tmp_path, workers=1, report=False)
     exact, narrow = results.summary().itertuples()
     assert (exact.ok, narrow.ok) == (1000, 1000)
     assert 0.93 <= exact.coverage <= 0.97

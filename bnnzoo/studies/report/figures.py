@@ -61,7 +61,9 @@ def _finish(figure: Figure, xlabel: str, ylabel: str, looks: dict[str, dict]) ->
         ax.set_xlabel(xlabel, fontsize=9)
         if (place := ax.get_subplotspec()) and place.is_first_col():
             ax.set_ylabel(ylabel, fontsize=9)
-    columns = max(1, min(len(looks), int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, looks))))))
+    if len(looks) > 8:
+        figure.set_figwidth(11.4)
+    columns = max(1, min(len(looks), int(figure.get_figwidth() / (0.6 + 0.062 * max(map(len, looks))))))
     figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(looks) / columns))
     handles = [Line2D([], [], label=style.text(name), **look) for name, look in looks.items()]
     figure.legend(handles=handles, loc="outside upper left", ncols=columns, frameon=False, fontsize=8.5)
