@@ -1,0 +1,67 @@
+# Every target makes .venv first, and installs only the packages that it needs.
+BIN := .venv/bin
+ENVIRONMENT := pyproject.toml constraints.txt
+PYTHON_VERSIONS ?= 3.12 3.13 3.14
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help demo install test test-slow lint format notebooks docs bench dist test-install constraints clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-14s%s\n", $$1, $$2 }'
+
+demo: .venv/.with-core ## Run a small coverage study into out/demo
+	$(BIN)/bnnzoo study demo --out out/demo
+
+install: .venv/.with-test .venv/.with-docs ## Install the package, its extras and the development tools
+
+test: .venv/.with-test ## Run the tests
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slow: .venv/.with-test ## Run the long statistical checks
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
+
+lint: .venv/.with-test ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.with-test ## Apply the style
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+notebooks: .venv/.with-test ## Execute the notebooks in place
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python scripts/run_notebooks.py notebooks/*.ipynb
+
+docs: .venv/.with-docs ## Build the manual into site/
+	$(BIN)/mkdocs build --strict
+
+bench: .venv/.with-bench ## Run the speed benchmarks; DATA=FOLDER adds the one on yacht.csv
+	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
+
+dist: .venv/.with-core ## Build the source distribution, and the wheel from it
+	rm -rf dist
+	scripts/uv build --quiet --python $(BIN)/python
+
+test-install: dist ## Install the wheel and the last commit with plain pip, and run the commands
+	scripts/test-install
+
+constraints: .venv/.with-test .venv/.with-docs .venv/.with-bench ## Pin the versions that are in .venv
+	{ echo "# The versions that are tested. Written by \`make constraints\`."; \
+	  scripts/uv pip freeze --quiet --python $(BIN)/python --exclude-editable --exclude pip; } > constraints.txt
+
+clean: ## Remove what was built, but not the environments or out/
+	rm -rf build dist site .mypy_cache .pytest_cache .ruff_cache .import_linter_cache .hypothesis
+
+.venv/pyvenv.cfg:
+	scripts/uv venv --quiet --python "$$(scripts/find-python $(PYTHON_VERSIONS) || echo $(firstword $(PYTHON_VERSIONS)))" .venv
+
+EXTRAS_test := --extra all --group test
+EXTRAS_docs := --group docs
+EXTRAS_bench := --group bench
+
+.venv/.with-%: $(ENVIRONMENT) .venv/pyvenv.cfg
+	scripts/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt \
+		--requirement pyproject.toml --editable . $(EXTRAS_$*)
+	@touch $@
