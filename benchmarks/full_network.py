@@ -1,0 +1,122 @@
+"""Full networks: Bayes-by-Backprop and NUTS against stock PyMC, and their accuracy on the sinusoid."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import bnnzoo as bz
+from benchmarks import stock, table
+from benchmarks.table import Figure, Figures, Options, timed
+from benchmarks.tables import splits
+from bnnzoo.evaluation.bands import pointwise
+
+SINUSOID = bz.problems.get("sinusoid")
+BRULAND = bz.FullNetwork(
+    bz.MLP((20, 20)),
+    prior=bz.priors.SpikeAndSlab(),
+    likelihood=bz.likelihoods.Gaussian(1.0),
+    standardize=False,
+)
+
+
+def _nuts(tiny: bool) -> bz.NUTS:
+    return bz.NUTS(draws=20, tune=20, chains=2) if tiny else bz.NUTS()
+
+
+def steps(options: Options) -> Figures:
+    """Bayes-by-Backprop's steps a second against pm.fit's, on the sinusoid with ReLU 2 x 20."""
+    count = 200 if options.tiny else 10_000
+    for n in (32,) if options.tiny else (32, 500):
+        prepared = BRULAND.prepare(*SINUSOID.sample(n, seed=1), seed=1, progress=False)
+        cold, warm = (prepared.infer(bz.ADVI(steps=count), seed=seed, progress=False) for seed in (1, 2))
+        theirs = stock.pm_fit(prepared, count // 2)
+        yield Figure.ratio(
+            f"Bayes-by-Backprop, n = {n}",
+            count / warm.timings["tune"],
+            count // 2 / theirs.seconds,
+            "steps/s",
+            at_least=5,
+            compile_ours=cold.timings["compile"],
+            compile_baseline=theirs.compiling,
+        )
+
+
+def yacht(options: Options) -> Figures:
+    """NUTS against pm.sample on the same 16 x 16 model, on the first standard split of yacht.csv."""
+    if options.data is None:
+        print("Skipped: name the folder that holds yacht.csv with --data.")
+        return
+    (split,) = splits.standard_splits(*splits.read(options.data, "yacht"), 1)
+    model = bz.FullNetwork(bz.MLP((16, 16)))
+    fit = partial(model.fit, split.X, split.y, inference=_nuts(options.tiny), progress=False)
+    compiling = fit(seed=0).timings["compile"]
+    posterior, seconds = timed(partial(fit, seed=1))
+    theirs = stock.pm_sample(model.prepare(split.X, split.y, seed=1), options.tiny)
+    yield Figure.speedup(
+        "NUTS",
+        seconds,
+        theirs.seconds,
+        at_least=5,
+        compile_ours=compiling,
+        compile_baseline=theirs.compiling,
+        note=f"R-hat {posterior.diagnostics.rhat:.2f} against {theirs.result.diagnostics.rhat:.2f}",
+    )
+    ours, baseline = (each.log_density(split.X_test, split.y_test) for each in (posterior, theirs.result))
+    gain, error = bz.scores.mean_and_error(ours - baseline)
+    note = f"paired standard error {error:.3f} over {len(ours)} rows"
+    yield Figure(
+        "gain in log density", gain, at_least=0, ours=ours.mean(), baseline=baseline.mean(), note=note
+    )
+
+
+def _scored(n: int, backend: bz.ADVI | bz.NUTS, tiny: bool) -> pd.DataFrame:
+    """Each seed's scores on 2,000 fresh points. A fit that breaks down keeps its row, with no scores."""
+    rows, grid = [], SINUSOID.grid()
+    for seed in range(2 if tiny else 20):
+        try:
+            posterior = BRULAND.fit(
+                *SINUSOID.sample(n, seed=seed), inference=backend, seed=seed, progress=False
+            )
+        except bz.FitError:
+            rows.append({})
+            continue
+        X, y = SINUSOID.sample(2_000, seed=1_000 + seed)
+        lower, upper = pointwise(posterior.function(grid).values.reshape(-1, len(grid)), 0.95)
+        rows.append(
+            {
+                "mse": bz.scores.mse(y, posterior.function(X).values.mean(axis=(0, 1))),
+                "ks": bz.scores.ks(posterior.pit(X, y)).statistic,
+                "held": np.mean((lower <= SINUSOID.truth(grid)) & (SINUSOID.truth(grid) <= upper)),
+                "flagged": float(not posterior.diagnostics.ok),
+            }
+        )
+    return pd.DataFrame(rows, columns=["mse", "ks", "held", "flagged"])
+
+
+def _failures_and_band(n: int, fits: pd.DataFrame, at_least: float | None = None) -> Figures:
+    note = f"of {len(fits)}; diagnostics flagged {fits['flagged'].sum():.0f}"
+    yield Figure(f"n = {n}: failed fits", len(fits) - fits["mse"].count(), at_most=0, note=note)
+    held = fits["held"].fillna(0)
+    note = f"standard error {held.sem():.3f}"
+    yield Figure(f"n = {n}: share of the curve in the 95% band", held.mean(), at_least, note=note)
+
+
+def sinusoid_bbb(options: Options) -> Figures:
+    """Bayes-by-Backprop's accuracy and calibration over 20 seeds. Nothing here is timed."""
+    for n, typical, worst, ks in [(32, 1.6, 2.2, None), (500, 1.1, 1.2, 0.03)][: 1 if options.tiny else 2]:
+        fits = _scored(n, bz.ADVI(steps=200) if options.tiny else bz.ADVI(), options.tiny)
+        yield Figure(f"n = {n}: median MSE", fits["mse"].median(), at_most=typical)
+        yield Figure(f"n = {n}: worst MSE", fits["mse"].max(), at_most=worst)
+        yield Figure(f"n = {n}: median KS, noise included", fits["ks"].median(), at_most=ks)
+        yield from _failures_and_band(n, fits)
+
+
+def sinusoid_nuts(options: Options) -> Figures:
+    """How much of the true curve NUTS's band holds, over 20 seeds. Nothing here is timed."""
+    n = 32 if options.tiny else 500
+    yield from _failures_and_band(n, _scored(n, _nuts(options.tiny), options.tiny), at_least=0.85)
+
+
+if __name__ == "__main__":
+    table.main("full_network", __doc__, [steps, yacht, sinusoid_bbb, sinusoid_nuts])

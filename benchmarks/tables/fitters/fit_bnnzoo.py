@@ -1,0 +1,28 @@
+"""bnnzoo's recommended model, on the rows as they are."""
+
+import warnings
+
+import harness
+import numpy as np
+
+import bnnzoo as bz
+
+
+def fit(task: harness.Task) -> harness.Prediction:
+    """Fit, and evaluate every draw at the test rows."""
+    posterior = bz.Recommended().fit(task.X, task.y, seed=task.seed, progress=False)
+    mean = posterior.function(task.X_test).values.mean(axis=(0, 1))
+
+    def score(y: np.ndarray) -> dict[str, np.ndarray]:
+        found = {"mean": mean, "log_density": posterior.log_density(task.X_test, y)}
+        if not task.classes:
+            found["draws"] = posterior.predictive(task.X_test, seed=0).values.reshape(-1, len(y))
+        return found
+
+    settings = f"bnnzoo {bz.__version__}: {posterior.model!r}, {posterior.backend}"
+    return harness.Prediction(score, settings, not posterior.diagnostics.ok, posterior.timings["compile"])
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", bz.ConvergenceWarning)  # the summary counts flagged fits
+    harness.main(fit, standardize=False)

@@ -1,0 +1,42 @@
+"""Accuracy against time."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+from benchmarks.tables.methods import METHODS
+from bnnzoo.evaluation.plots import style
+
+
+def accuracy_against_time(means: pd.DataFrame) -> Figure:
+    """A panel for each table. A method that has no warm fit is drawn hollow, at its cold time."""
+    tables = means[means["splits"] > 0].groupby("dataset")
+    columns = min(max(len(tables), 1), 4)
+    rows = max(-(-len(tables) // columns), 1)
+    figure, handles = Figure(figsize=(max(3.3 * columns, 6.6), 3 * rows + 0.8), layout="constrained"), {}
+    for place, (dataset, table) in enumerate(tables, start=1):
+        ax = style.axes(figure.add_subplot(rows, columns, place), "seconds a split", "test log density")
+        for row in table.itertuples():
+            index, cold = METHODS.index(row.method), pd.isna(row.seconds)
+            handles[index] = ax.errorbar(
+                row.cold_seconds if cold else row.seconds,
+                row.log_density,
+                row.log_density_se,
+                fmt="o^sDvP"[index],
+                color=style.colour(index),
+                fillstyle="none" if cold else "full",
+            )
+            if row.splits < table["splits"].max():
+                place = handles[index][0].get_xydata()[0]
+                ax.annotate(
+                    f"{row.splits} of {table['splits'].max()}", place, (5, 4), "data", "offset points"
+                )
+        ax.set(xscale="log", title=style.text(dataset))
+        low, high = ax.get_xlim()
+        ax.set_xlim(low / 3, high * 3)
+        ax.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+    order = sorted(handles)
+    labels = [METHODS[index] for index in order]
+    figure.legend([handles[i] for i in order], labels, loc="outside lower center", ncols=6, frameon=False)
+    figure.suptitle("Up and to the left is better. Bars: one standard error over splits", fontsize="medium")
+    return figure

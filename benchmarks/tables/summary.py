@@ -1,0 +1,128 @@
+"""Scores of the stored predictions: by fit, by method, paired with ours, and against the targets."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.tables.methods import OURS
+from bnnzoo import scores
+
+SCORES = ["rmse", "log_density", "crps", "coverage", "accuracy", "calibration_error"]
+TIMES = ["seconds", "cpu_seconds"]
+# RMSE and log density over the 20 standard splits, as published in yaringal/DropoutUncertaintyExps.
+MC_DROPOUT = {
+    "yacht": (0.67, -1.25),
+    "energy": (0.54, -1.21),
+    "concrete": (4.82, -2.93),
+    "wine": (0.62, -0.93),
+}
+
+
+def scored_fits(out: Path) -> pd.DataFrame:
+    """One row for each stored fit. A failed one has its `error` and no scores."""
+    rows = []
+    for path in out.glob("fits/*/*/[0-9]*"):
+        row = {"dataset": path.parent.name, "method": path.parts[-3], "split": int(path.stem)}
+        if path.suffix == ".npz":
+            rows.append(row | _scores(path, out / "splits" / path.parent.name / path.name))
+        else:
+            rows.append(row | {"error": path.read_text()})
+    keys = ["dataset", "method", "split"]
+    facts = ["cold", "compile_seconds", "cores", "flagged", "settings", "error"]
+    return pd.DataFrame(rows, columns=[*keys, *SCORES, *TIMES, *facts]).sort_values(keys)
+
+
+def _scores(fit_path: Path, split_path: Path) -> dict[str, Any]:
+    with np.load(fit_path) as fit, np.load(split_path) as split:
+        y, mean = split["y_test"], fit["mean"]
+        found = json.loads(str(fit["facts"])) | {"log_density": fit["log_density"].mean()}
+        if split["classes"]:
+            error = scores.calibration_error(y, mean)
+            return found | {"accuracy": scores.accuracy(y, mean), "calibration_error": error}
+        draws = fit["draws"]
+    found |= {"rmse": scores.rmse(y, mean), "crps": scores.crps(y, draws)}
+    return found | {"coverage": scores.interval_coverage(y, draws, 0.95)}
+
+
+def _with_errors(values: pd.DataFrame) -> dict[str, float]:
+    pairs = {name: (values[name].mean(), values[name].sem()) for name in SCORES}
+    return {name + end: x for name, pair in pairs.items() for end, x in zip(("", "_se"), pair, strict=True)}
+
+
+def _warm(fits: pd.DataFrame) -> pd.DataFrame:
+    return fits[fits["cold"].eq(False)]
+
+
+def means(fits: pd.DataFrame) -> pd.DataFrame:
+    """Each method's mean scores on each table. Seconds are those of warm fits, with the cold one's apart."""
+    rows = []
+    for (dataset, method), group in fits.groupby(["dataset", "method"]):
+        done, warm = group[group["error"].isna()], _warm(group)
+        row = {"dataset": dataset, "method": method, "splits": len(done), "failed": len(group) - len(done)}
+        row |= {"flagged": int(done["flagged"].sum()), **_with_errors(done)}
+        row |= {"seconds": warm["seconds"].mean(), "seconds_se": warm["seconds"].sem()}
+        row |= {"cpu_seconds": warm["cpu_seconds"].mean(), "compile_seconds": warm["compile_seconds"].mean()}
+        row["cold_seconds"] = done.drop(warm.index)["seconds"].mean()
+        row["cores"] = "/".join(f"{count:.0f}" for count in sorted(set(done["cores"])))
+        rows.append(row | {"settings": " | ".join(dict.fromkeys(done["settings"]))})
+    return pd.DataFrame(rows)
+
+
+def paired(fits: pd.DataFrame) -> pd.DataFrame:
+    """Ours minus each peer on the splits that both fitted, and our warm time over theirs on equal cores."""
+    done, rows = fits[fits["error"].isna()].set_index("split"), []
+    for (dataset, method), peer in done[done["method"] != OURS].groupby(["dataset", "method"]):
+        ours = done[(done["method"] == OURS) & (done["dataset"] == dataset)]
+        if (shared := ours.index.intersection(peer.index)).empty:
+            continue
+        row = {"dataset": dataset, "peer": method, "splits": len(shared)}
+        row |= _with_errors(ours.loc[shared, SCORES] - peer.loc[shared, SCORES])
+        row |= dict.fromkeys(["seconds_ratio", "cpu_seconds_ratio", "ratio_without_compiling"], np.nan)
+        both = _warm(ours).join(_warm(peer), how="inner", rsuffix="_peer")
+        both = both[both["cores"] == both["cores_peer"]]
+        if len(both):
+            row |= {f"{name}_ratio": both[name].sum() / both[f"{name}_peer"].sum() for name in TIMES}
+            mine, theirs = ((both[f"seconds{s}"] - both[f"compile_seconds{s}"]).sum() for s in ("", "_peer"))
+            row["ratio_without_compiling"] = mine / theirs
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def targets(fits: pd.DataFrame) -> pd.DataFrame:
+    """Each target that the stored fits bear on, with the number of splits behind it."""
+    rows = []
+
+    def add(row: Any, measure: str, value: float, low: float = -np.inf, high: float = np.inf) -> None:
+        if np.isfinite(value) and not np.isnan(low):
+            bounds = [f"{sign} {x:.3g}" for sign, x in ((">=", low), ("<=", high)) if np.isfinite(x)]
+            verdict = "met" if low <= value <= high else "missed"
+            rows.append([row.dataset, measure, row.splits, value, " and ".join(bounds), verdict])
+
+    for row in means(fits).itertuples():
+        if row.method == OURS and row.dataset in MC_DROPOUT:
+            rmse, density = MC_DROPOUT[row.dataset]
+            add(row, "log density, against MC dropout's over 20 splits", row.log_density, low=density)
+            add(row, "RMSE, against MC dropout's over 20 splits", row.rmse, high=rmse)
+            add(row, "coverage of 95% intervals", row.coverage, 0.92, 0.98)
+    for row in paired(fits).itertuples():
+        if np.isfinite(row.accuracy):
+            add(row, f"log density minus {row.peer}'s", row.log_density, low=-2 * row.log_density_se)
+        elif row.peer == "bde":
+            add(row, "log density minus bde's", row.log_density, low=0)
+            add(row, "warm seconds over bde's", row.seconds_ratio, high=0.5)
+            add(row, "the same, with compiling left out", row.ratio_without_compiling, high=0.5)
+    return pd.DataFrame(rows, columns=["dataset", "measure", "splits", "value", "target", "verdict"])
+
+
+def compact(table: pd.DataFrame) -> pd.DataFrame:
+    """For a terminal: each standard error beside its mean, and no empty or wordy column."""
+    shown = table.drop(columns="settings", errors="ignore").dropna(axis=1, how="all")
+    for column in [name for name in shown if name.endswith("_se")]:
+        shown[column[:-3]] = [
+            "" if np.isnan(mean) else f"{mean:.3f}" + ("" if np.isnan(error) else f" ± {error:.3f}")
+            for mean, error in zip(shown[column[:-3]], shown.pop(column), strict=True)
+        ]
+    return shown
