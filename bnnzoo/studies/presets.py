@@ -11,7 +11,7 @@ from bnnzoo.studies.settings import Settings
 
 _THEORY = {"network": {"smoothness": 1}}
 _LAST_LAYER = {"model": "last-layer", **_THEORY}
-_CROSS_FIT = {"model": "cross-fit", **_THEORY, "inference": {"name": "metropolis", "draws": 250, "chains": 4}}
+_CROSS_FIT = {"model": "cross-fit", **_THEORY, "inference": {"name": "metropolis", "draws": 500, "chains": 2}}
 
 PRESETS: dict[str, tuple[str, Settings]] = {
     "metropolis": ("A last layer, by Metropolis", {**_LAST_LAYER, "inference": "metropolis"}),

@@ -13,6 +13,7 @@ from bnnzoo.runtime.seeds import derive
 _HEAVY_SHARE = 0.03
 _HEAVY_DEGREES = 4.0
 _PIECE = 250
+_FEW_ROWS = 600
 
 
 class Independence:
@@ -45,7 +46,9 @@ class Independence:
                 self._gaussian = previous
                 break
             pilot = trial
-        self.thin = pilot.thinning()
+        # On few rows the tails are skewed, which makes a chain stick, and more proposals cost little.
+        cheap = self._density.rows <= _FEW_ROWS and pilot.acceptance() < 0.95
+        self.thin = pilot.thinning() * (6 if cheap else 1)
         # A lower rate would do on average, but means rare long sticks that a short pilot cannot see.
         return pilot.flows() and pilot.acceptance() > 0.75
 
