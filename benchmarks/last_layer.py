@@ -66,7 +66,8 @@ def _rhat_and_ess(posterior: bz.Posterior) -> tuple[float, float]:
 
 def _efficiency(tiny: bool, backend: Any, prior: Any, target: float) -> Figure:
     infer = partial(_prepared(tiny).with_prior(prior).infer, backend, progress=False)
-    compiling, rates, rhats = infer(seed=1).timings["compile"], [], []
+    compiling = infer(seed=1).timings["compile"] - _prepared(tiny).timings["compile"]
+    rates, rhats = [], []
     for seed in _WARM_SEEDS:
         posterior = infer(seed=seed)
         rhat, ess = _rhat_and_ess(posterior)

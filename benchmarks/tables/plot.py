@@ -38,5 +38,5 @@ def accuracy_against_time(means: pd.DataFrame) -> Figure:
     order = sorted(handles)
     labels = [METHODS[index] for index in order]
     figure.legend([handles[i] for i in order], labels, loc="outside lower center", ncols=6, frameon=False)
-    figure.suptitle("Up and to the left is better. Bars: one standard error over splits", fontsize="medium")
+    figure.suptitle("Bars: one standard error over splits. Hollow: timed cold", fontsize="medium")
     return figure

@@ -1,0 +1,37 @@
+"""Starting up loads no heavy library."""
+
+import subprocess
+import sys
+
+import pytest
+
+HEAVY = {"pymc", "pytensor", "numba", "keras", "jax", "blackjax", "optax", "arviz", "xarray", "matplotlib"}
+HEAVY |= {"sklearn", "scipy", "dask", "optuna"}
+TABLES = {"numpy", "pandas"}
+RUN = "from bnnzoo.cli.main import build_parser, main\n"
+
+
+def loaded(code, folder):
+    script = f"{code}\nimport sys\nprint(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return set(done.stdout.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import bnnzoo; dir(bnnzoo)",
+        RUN + "assert main(['--help']) == 0",
+        RUN + "for name in build_parser()[1]: assert main([name, '--help']) == 0",
+    ],
+    ids=["import", "help", "help of each command"],
+)
+def test_starting_loads_no_library(code, tmp_path):
+    assert not loaded(code, tmp_path) & (HEAVY | TABLES)
+
+
+def test_inspect_loads_only_what_reads_a_table(tmp_path):
+    (tmp_path / "table.csv").write_text("dose,ward,y\n1.5,a,2\n2.5,b,3\n3.5,a,5\n")
+    modules = loaded(RUN + "assert main(['inspect', 'table.csv']) == 0", tmp_path)
+    assert modules & (HEAVY | TABLES) == TABLES
