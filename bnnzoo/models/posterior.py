@@ -201,7 +201,7 @@ class Posterior:
         return groups.with_groups(self, names or ("log_likelihood", "posterior_predictive"), seed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fit, training rows included, for `bnnzoo.load`. A failed write leaves an old file whole."""
+        """Write the fit, training rows included, for `bnnzoo.load`. It is written whole or not at all."""
         from bnnzoo.models.storage import save
 
         save(self, path)

@@ -72,7 +72,8 @@ def tuned_step(state: State) -> float:
 def windows(tune: int) -> list[int]:
     """Lengths of the tuning windows. The preconditioner is updated after each but the last."""
     last = min(tune, max(tune // 4, 25))
-    lengths, length = [], 25
+    lengths: list[int] = []
+    length = 25
     while (left := tune - last - sum(lengths)) >= 15:
         lengths.append(left if left < 2 * length else length)
         length *= 2

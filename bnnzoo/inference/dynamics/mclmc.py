@@ -74,7 +74,8 @@ def sample(options: MCLMC, target: Target, seed: int, progress: bool) -> xr.Data
                     geometry = whitened.retuned(geometry, records)
         with watch.stage("sample"):
             states = [state | {"step_size": size} for state, size in zip(states, sizes, strict=True)]
-            sampling = {"gain": 0.0, "thin": options.thin or (20 if network else 10)}
+            # An ensemble claims no exactness, so its steps may go on shrinking where a chain stiffens.
+            sampling = {"gain": 0.3 * options.ensemble, "thin": options.thin or (20 if network else 10)}
             _, records = loop.run(states, [s | sampling for s in settings], draws, _RECORD)
             stats = {name: records[name] for name in ("lp", "step_size", "energy_variance")}
             tree = to_tree(density, whitened.positions(geometry, records["z"]), stats)

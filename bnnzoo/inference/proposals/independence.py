@@ -10,7 +10,6 @@ from bnnzoo.inference.proposals.pilot import Run
 from bnnzoo.runtime.progress import bar as progress_bar
 from bnnzoo.runtime.seeds import derive
 
-_HEAVY_SHARE = 0.03
 _HEAVY_DEGREES = 4.0
 _PIECE = 250
 _FEW_ROWS = 600
@@ -26,6 +25,7 @@ class Independence:
         self._gaussian = gaussian
         self._positions = positions.copy()
         self._rng = np.random.default_rng(derive(seed, "independence"))
+        self._share, self._width = 0.03, 1.0  # of the Student-t part
         self.thin = 1
 
     def tune(self, length: int, refits: int = 2) -> bool:
@@ -46,11 +46,13 @@ class Independence:
                 self._gaussian = previous
                 break
             pilot = trial
-        # On few rows the tails are skewed, which makes a chain stick, and more proposals cost little.
-        cheap = self._density.rows <= _FEW_ROWS and pilot.acceptance() < 0.95
-        self.thin = pilot.thinning() * (6 if cheap else 1)
-        # A lower rate would do on average, but means rare long sticks that a short pilot cannot see.
-        return pilot.flows() and pilot.acceptance() > 0.75
+        self.thin = pilot.thinning()
+        if self._density.rows > _FEW_ROWS:
+            # A lower rate would do on average, but means rare long sticks that a short pilot cannot see.
+            return pilot.flows() and pilot.acceptance() > 0.75
+        if pilot.acceptance() < 0.95:  # on few rows the tails are skewed, and more proposals cost little
+            self._share, self._width, self.thin = 0.25, 1.5, 6 * self.thin
+        return pilot.flows() and pilot.acceptance() > 0.88
 
     def run(self, draws: int, bar: tqdm) -> Run:
         """Continue every chain for this many kept draws."""
@@ -63,14 +65,14 @@ class Independence:
     def _piece(self, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         (chains, size), steps, rng = self._positions.shape, draws * self.thin, self._rng
         shape = (chains, steps + 1, 1)
-        heavy = np.sqrt(_HEAVY_DEGREES / rng.chisquare(_HEAVY_DEGREES, shape))
+        heavy = self._width * np.sqrt(_HEAVY_DEGREES / rng.chisquare(_HEAVY_DEGREES, shape))
         z = rng.standard_normal((chains, steps + 1, size)) * np.where(
-            rng.random(shape) < _HEAVY_SHARE, heavy, 1
+            rng.random(shape) < self._share, heavy, 1
         )
         points = self._gaussian.place(z)
         points[:, 0], z[:, 0] = self._positions, self._gaussian.whiten(self._positions)
         lp = self._density.logp(points.reshape(-1, size)).reshape(chains, -1)
-        ratios = (lp - _log_proposal(np.sum(z**2, axis=-1), size)).tolist()
+        ratios = (lp - _log_proposal(np.sum(z**2, axis=-1), size, self._share, self._width)).tolist()
         thresholds = (-rng.exponential(size=lp.shape)).tolist()
 
         held = np.zeros((chains, steps + 1), int)
@@ -86,10 +88,10 @@ class Independence:
         return points[kept], lp[kept], accepted
 
 
-def _log_proposal(squares: np.ndarray, size: int) -> np.ndarray:
+def _log_proposal(squares: np.ndarray, size: int, share: float, width: float) -> np.ndarray:
     """The proposal's log density in whitened coordinates, from their squared length."""
     nu = _HEAVY_DEGREES
     normal = -0.5 * squares - 0.5 * size * np.log(2 * np.pi)
-    constant = gammaln((nu + size) / 2) - gammaln(nu / 2) - 0.5 * size * np.log(nu * np.pi)
-    student = constant - (nu + size) / 2 * np.log1p(squares / nu)
-    return np.logaddexp(np.log1p(-_HEAVY_SHARE) + normal, np.log(_HEAVY_SHARE) + student)
+    constant = gammaln((nu + size) / 2) - gammaln(nu / 2) - 0.5 * size * np.log(nu * np.pi * width**2)
+    student = constant - (nu + size) / 2 * np.log1p(squares / (nu * width**2))
+    return np.logaddexp(np.log1p(-share) + normal, np.log(share) + student)

@@ -46,8 +46,11 @@ class Run:
 class Proposal(Protocol):
     """Tuned chains, ready to go on."""
 
-    label: str
     thin: int
+
+    @property
+    def label(self) -> str:
+        """The variant's name."""
 
     def run(self, draws: int, bar: tqdm) -> Run:
         """Continue every chain for this many kept draws."""

@@ -14,6 +14,7 @@ from bnnzoo.runtime.seeds import derive
 
 MEAN_TOLERANCE = 0.1
 SCALE_TOLERANCE = 0.04
+_CURVATURE_TOLERANCE = 0.15
 
 
 def distance(density: Density, q: Gaussian, frame: Gaussian, z: np.ndarray) -> tuple[float, float]:
@@ -46,6 +47,24 @@ def judge(density: Density, q: Gaussian, frame: Gaussian, seed: int, advice: str
     rng = np.random.default_rng(derive(seed, "check"))
     z = balanced_normals(max(2_048, 4 * density.size), density.size, rng)
     return off_optimum(*distance(density, q, frame, z), advice)
+
+
+def judge_network(density: Density, q: Gaussian, elbo: np.ndarray, seed: int, advice: str) -> list[str]:
+    """The problems of a fit with too many parameters to check one by one.
+
+    A decaying rate levels any trace, so this also asks whether scaling all SDs together would raise the
+    ELBO. At the optimum it would not: the mean curvature in whitened coordinates is one.
+    """
+    z = np.random.default_rng(derive(seed, "check")).standard_normal((64, density.size))
+    plus, minus = np.split(density.gradient(q.place(np.concatenate([z, -z])))[1], 2)
+    curvatures = -np.mean(pull_back(q.root, plus - minus) * z, axis=1) / 2
+    mean, error = curvatures.mean(), curvatures.std() / np.sqrt(len(z))
+    if not abs(mean - 1) < _CURVATURE_TOLERANCE + 3 * error:
+        direction = "narrow" if mean < 1 else "wide"
+        return [
+            f"ADVI has not reached its optimum: its SDs are too {direction} to maximise the ELBO. {advice}"
+        ]
+    return still_rising(elbo, density.rows, advice)
 
 
 def still_rising(elbo: np.ndarray, rows: int, advice: str) -> list[str]:

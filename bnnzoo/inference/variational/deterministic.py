@@ -23,7 +23,8 @@ def optimise(
     within tolerance it is refitted on four times as many.
     """
     rng = np.random.default_rng(derive(seed, "fixed draws"))
-    family, trace = Family.around(frame, full=full), []
+    family = Family.around(frame, full=full)
+    trace: list[float] = []
     parameters = np.zeros(family.size)
     # Many draws cost little on few rows, and keep the error from the draws far below the tolerance.
     count = max(3 * density.size, int(np.clip(2**19 // max(density.rows, 256), 64, 2_048)))

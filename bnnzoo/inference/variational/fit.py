@@ -90,7 +90,8 @@ def _by_adam(
 
     q, elbo = optimise(density, family, schedule, seed, shown, watch if monitor else None)
     advice = "Raise steps" + (" or batch_size." if batch else ", or change learning_rate.")
-    problems = (
-        check.judge(density, q, frame, seed, advice) if local else check.still_rising(elbo, rows, advice)
-    )
+    if local:
+        problems = check.judge(density, q, frame, seed, advice)
+    else:
+        problems = check.judge_network(density, q, elbo, seed, advice)
     return q, elbo, np.arange(1, steps + 1) * pace, problems

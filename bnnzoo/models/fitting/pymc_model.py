@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,11 +25,10 @@ _QR_ROWS = 16_384
 
 def model_data(design: Design, task: Task) -> dict[str, np.ndarray]:
     """Every number that depends on the data, by its name in the model."""
-    units = design.rows.units
     return {
         "X": task.X,
         "y_data": task.y,
-        "y_units": np.array([units.scale, units.spread]),
+        "y_units": np.array(astuple(design.rows.units)),
         "prior_scales": np.array([block.scale for block in design.blocks()]),
     }
 
@@ -67,7 +66,7 @@ def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) ->
         for (w, b), activation in zip(hidden, design.activations, strict=True):
             units = ACTIVATIONS[activation](pt, units @ w + b)
         link = units @ weights
-        scales = Units(held["y_units"][0], held["y_units"][1])
+        scales = Units(*(held["y_units"][i] for i in range(3)))
         if summary:
             link += intercept * held["ones"]
             likelihood.observe_summary(link, held["y_data"], scales, held["stands_for"])  # type: ignore[attr-defined]

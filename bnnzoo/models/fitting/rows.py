@@ -1,5 +1,6 @@
 """The training rows, with everything that maps the user's X and y to the model's and back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,11 @@ from bnnzoo.models.likelihoods.gaussian import Gaussian
 from bnnzoo.models.likelihoods.protocol import Likelihood, Task, Units, member
 from bnnzoo.runtime.errors import InputError
 
-_LIKELIHOODS = {"binary": Bernoulli, "classes": Categorical, "numbers": Gaussian}
+_LIKELIHOODS: dict[str, Callable[[], Likelihood]] = {
+    "binary": Bernoulli,
+    "classes": Categorical,
+    "numbers": Gaussian,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +114,16 @@ def read_rows(
     if task == "real":
         own = Scaling.of(values)
         y_scaling = own if standardize else y_scaling
-        units = Units(float(y_scaling.scale), float(own.scale / y_scaling.scale))
+        unit = float(y_scaling.scale)
+        units = Units(unit, float(own.scale) / unit, _rounding(values) / unit)
     x_scaling = Scaling.of(data.X, standardize and table)
     guessed = likelihood is None
     return Rows(
         data.X, values, data.target, data.encoder, labels, chosen, guessed, x_scaling, y_scaling, units
     )
+
+
+def _rounding(y: np.ndarray) -> float:
+    """The SD of a uniform error as wide as the smallest step between y's values, if some are tied."""
+    distinct = np.unique(y)
+    return float(np.diff(distinct).min() / np.sqrt(12)) if 1 < len(distinct) < len(y) else 0.0

@@ -19,7 +19,7 @@ type Fitted = tuple[Sequence[Layer], dict[str, float]]
 
 
 def linear_start(design: Design, task: Task) -> Fitted:
-    """A linear model near the mode. For real y it is a ridge fit, with leave-one-out residuals for the noise."""
+    """A linear model near the mode: for real y a ridge fit, with its leave-one-out residuals as noise."""
     weights = np.zeros((task.X.shape[1], task.outputs))
     bias = np.array(member(task.likelihood, "baseline")(task.y, task.outputs), float)
     if not task.real:

@@ -33,7 +33,9 @@ def make_target(
     ours = shareable(prior) and shareable(likelihood)
     free = None if ours else [rv.name for rv in build().free_RVs]
 
-    spread, held = {}, ()
+    key: Any = (prior, likelihood, design.hidden, design.activations, task.outputs)
+    spread: dict[str, float] = {}
+    held: tuple[str, ...] = ()
     if ours:
         # Under a non-centred prior the free variables are not the weights, and start at unit scale.
         centred = [block for block in blocks if block.name in hints.start(block, np.ones(block.shape))]
@@ -43,7 +45,7 @@ def make_target(
     target = Target(
         build,
         data,
-        key=(prior, likelihood, design.hidden, design.activations, task.outputs) if ours else None,
+        key=key if ours else None,
         coords=design.coords(),
         starts=lambda count: [as_point(design, prior, network, free) for network in fitted(count)],
         rows=("X", "y_data"),

@@ -13,10 +13,11 @@ _FLOOR = 1e-3
 
 @dataclass(frozen=True, repr=False)
 class Heteroscedastic(BaseLikelihood):
-    """`y ~ N(f(x), s(x)²)`, where a second output h gives `s = SD(y) (softplus(h) + 0.001)`.
+    """`y ~ N(f(x), s(x)²)`, where a second output h gives `s = SD(y) (softplus(h) + 0.001) + r`.
 
     Softplus grows only linearly, so a stray h does less harm than under an exponential. The floor keeps
-    the density finite where the network passes exactly through rows.
+    the density finite where the network passes exactly through rows. If y has ties, as scores and
+    rounded readings do, r is its smallest step over √12; without it the fit collapses onto common values.
     """
 
     name: ClassVar[str] = "heteroscedastic"
@@ -28,11 +29,12 @@ class Heteroscedastic(BaseLikelihood):
         import pymc as pm
         import pytensor.tensor as pt
 
-        deviation = units.spread * (pt.softplus(link[:, 1]) + _FLOOR)
+        deviation = units.spread * (pt.softplus(link[:, 1]) + _FLOOR) + units.rounding
         return pm.Normal("y", link[:, 0], deviation, observed=y, dims="obs")
 
     def distribution(self, link: np.ndarray, parameters: Parameters, units: Units) -> LocationScale:
-        return LocationScale(link[..., 0], units.spread * (np.logaddexp(0, link[..., 1]) + _FLOOR))
+        deviation = units.spread * (np.logaddexp(0, link[..., 1]) + _FLOOR) + units.rounding
+        return LocationScale(link[..., 0], deviation)
 
     def loss(self, link: Any, y: Any) -> Any:
         from keras import ops

@@ -25,10 +25,13 @@ class Units:
         One unit of the model's y in the user's units.
     spread
         The SD of y in the model's units, which is 1 once it is standardised.
+    rounding
+        The SD of the error from recording y on a grid, in the model's units. It is 0 if y has no ties.
     """
 
     scale: Any = 1.0
     spread: Any = 1.0
+    rounding: Any = 0.0
 
 
 class Likelihood(Protocol):

@@ -127,10 +127,24 @@ def trunk_of(
         if not isinstance(output, keras.KerasTensor):
             raise InputError("The Keras model has several outputs. Name the features' layer with layer=.")
         shared = keras.Model(inputs, keras.layers.Flatten()(output))
-        copy = keras.models.clone_model(shared, recursive=True)
-        for mine, theirs in zip(copy.variables, shared.variables, strict=True):
+        with keras.saving.custom_object_scope(own_objects(shared)):
+            copy = keras.models.clone_model(shared, clone_function=_clone_layer, recursive=True)
+        for mine, theirs in zip(copy.weights, shared.weights, strict=True):
             mine.assign(theirs.numpy())
     return KerasTrunk(copy)
+
+
+def own_objects(model: keras.Model) -> dict[str, Any]:
+    """The user's own layer classes and activations in a model, by name."""
+    layers = list(model._flatten_layers())
+    parts = [type(layer) for layer in layers] + [getattr(layer, "activation", None) for layer in layers]
+    functions = [part for part in parts if callable(part) and hasattr(part, "__name__")]
+    return {part.__name__: part for part in functions if not part.__module__.startswith("keras")}
+
+
+def _clone_layer(layer: Any) -> Any:
+    # A layer with no weights cannot change, and may be a Lambda, which cannot be rebuilt.
+    return type(layer).from_config(layer.get_config()) if getattr(layer, "weights", None) else layer
 
 
 def _input_for(keras: Any, model: keras.Model, shape: tuple[int, ...]) -> Any:

@@ -47,7 +47,7 @@ def train_mlp(network: MLP, task: Task, schedule: Schedule, progress: bool) -> l
     inside = network.training == "default"
     x_scaling, y_scaling = Scaling.of(task.X, inside), Scaling.of(task.y, inside and task.real)
     X, y = x_scaling.apply(task.X).astype(np.float32), y_scaling.apply(task.y)
-    likelihood = task.likelihood
+    likelihood: Any = task.likelihood
     build = _mlp_trainer if shareable(likelihood) else _mlp_trainer.__wrapped__
     with compiling():
         trainer = build(MLP(network.hidden, network.activation), X.shape[1], task.outputs, likelihood)

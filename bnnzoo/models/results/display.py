@@ -21,7 +21,8 @@ def html(posterior: Posterior) -> str:
     """For a notebook."""
     cell = 'style="text-align:left;vertical-align:top;white-space:pre-wrap"'
     lines = [f"<tr><th {cell}>{k}</th><td {cell}>{escape(v)}</td></tr>" for k, v in _facts(posterior).items()]
-    return f'<table class="tex2jax_ignore mathjax_ignore"><caption {cell}>Posterior</caption>{"".join(lines)}</table>'
+    body = f"<caption {cell}>Posterior</caption>{''.join(lines)}"
+    return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>'
 
 
 def _facts(posterior: Posterior) -> dict[str, str]:

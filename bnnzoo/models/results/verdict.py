@@ -34,8 +34,8 @@ def judged(posterior: Posterior) -> Posterior:
         found = chain_diagnostics(values)
         if not found.ok and posterior.design.hidden:
             notes.append(
-                "Chains of a full network often stay in different modes. Pooled, they may still predict well, "
-                "as a deep ensemble does: check that on held-out rows."
+                "Chains of a full network often stay in different modes. Pooled, they may still predict "
+                "well, as a deep ensemble does: check that on held-out rows."
             )
     elif report.kind == "ensemble":
         across = chain_diagnostics(values)
@@ -43,8 +43,8 @@ def judged(posterior: Posterior) -> Posterior:
             problems += across.problems
         else:
             notes.append(
-                f"Each chain explores its own mode (R-hat across them is {across.rhat:.2f}), so the draws are "
-                "an ensemble and not the whole posterior."
+                f"Each chain explores its own mode (R-hat across them is {across.rhat:.2f}), so the draws "
+                "are an ensemble and not the whole posterior."
             )
     elif "log_ratio" in stats:
         found = Diagnostics(pareto_k=pareto_k(stats["log_ratio"].values))
@@ -79,7 +79,7 @@ def _watched(posterior: Posterior) -> np.ndarray:
         draws.law(link)
     except KeyError as error:
         raise InputError(
-            f"The draws lack the likelihood's parameter {error}. For an ensemble, its estimate() must give it."
+            f"The draws lack the likelihood's parameter {error}. An ensemble takes it from estimate()."
         ) from error
     names = member(rows.likelihood, "estimate")(np.ones(2), rows.units)
     series = [link.reshape(draws.count, -1), *(draws.parameters[k] for k in names if k in draws.parameters)]

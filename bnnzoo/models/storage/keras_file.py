@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bnnzoo.models.networks.keras_features import KerasTrunk
+from bnnzoo.models.networks.keras_features import KerasTrunk, own_objects
 from bnnzoo.models.networks.scope import keras_scope
 from bnnzoo.runtime.clock import exclusive
 from bnnzoo.runtime.errors import InputError
@@ -16,21 +16,16 @@ from bnnzoo.runtime.errors import InputError
 
 def to_bytes(trunk: KerasTrunk, rows: np.ndarray) -> bytes:
     """The saved network, once it is proved to load and to give the same features at `rows`."""
-    layers = list(trunk.model._flatten_layers())
-    parts = [type(layer) for layer in layers] + [getattr(layer, "activation", None) for layer in layers]
-    own = {
-        part.__name__: part for part in parts if callable(part) and not part.__module__.startswith("keras")
-    }
     try:
         with exclusive(), tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Keras warns of a lambda; the refusal below says more
             trunk.model.save(path := Path(folder, "network.keras"))
             content = path.read_bytes()
-        same = np.allclose(_load(content, own)(rows), trunk(rows), rtol=1e-4, atol=1e-6)
+        same = np.allclose(_load(content, own_objects(trunk.model))(rows), trunk(rows), rtol=1e-4, atol=1e-6)
     except (ValueError, TypeError, NotImplementedError, AttributeError) as error:
         raise InputError(
-            "The Keras network could not be loaded again in safe mode, so nothing was saved. Replace any Lambda "
-            f"layer by a Layer subclass with get_config. Keras said: {_gist(error)}"
+            "The Keras network could not be loaded again in safe mode, so nothing was saved. Replace any "
+            f"Lambda layer by a Layer subclass with get_config. Keras said: {_gist(error)}"
         ) from error
     if not same:
         raise InputError("The Keras network gives other features once reloaded, so nothing was saved.")

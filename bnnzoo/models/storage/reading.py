@@ -85,6 +85,9 @@ def _manifest(archive: zipfile.ZipFile, file: Path) -> dict[str, Any]:
     limits.MEMORY.check(unpacked / limits.MEGABYTE, f"Unpacked, {file} needs")
     manifest = json.loads(archive.read("model.json")) if "model.json" in archive.namelist() else None
     if not isinstance(manifest, dict) or manifest.get("format") != specs.FORMAT:
+        with file.open("rb") as stream:
+            if b"rows.npz" in stream.read(64):  # cut short, it passes for one of the archives inside it
+                raise zipfile.BadZipFile("its table of contents is missing")
         raise InputError(f"{file} is a zip archive, but not a bnnzoo model file.")
     if manifest["version"] > specs.VERSION:
         raise InputError(
@@ -104,10 +107,9 @@ def _read(
     folders = {f"member-{i}": stored for i, stored in enumerate(manifest["members"])}
     designs = [_design(archive, folder, stored, rows, custom_objects) for folder, stored in folders.items()]
     if "network" in specs.roles(manifest["model"]):
-        trained = designs[0].head is None
-        own = own | {
-            "network": KerasFeatures(designs[0].extractor.model, layer=-1) if trained else _Unsaved()
-        }  # type: ignore[union-attr]
+        trunk: Any = designs[0].extractor
+        network = KerasFeatures(trunk.model, layer=-1) if designs[0].head is None else _Unsaved()
+        own = own | {"network": network}
     model = specs.from_json(manifest["model"], own)
     members = []
     for design, (folder, stored) in zip(designs, folders.items(), strict=True):

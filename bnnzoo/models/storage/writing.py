@@ -4,6 +4,7 @@ import io
 import json
 import os
 import zipfile
+from dataclasses import astuple
 from importlib import metadata
 from typing import Any
 
@@ -53,7 +54,7 @@ def _write_rows(archive: zipfile.ZipFile, rows: Rows) -> dict[str, Any]:
         "labels": rows.labels.to_dict() if rows.labels else None,
         "likelihood": specs.to_json(rows.likelihood, "likelihood"),
         "guessed": rows.guessed,
-        "units": [rows.units.scale, rows.units.spread],
+        "units": astuple(rows.units),
     }
 
 

@@ -1,0 +1,144 @@
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import stats
+
+import bnnzoo as bz
+from tests import exact
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RNG = np.random.default_rng(0)
+X = pd.DataFrame({"kg/m³": RNG.normal(size=80), "site": RNG.choice(["north", "south"], 80)})
+Y = X["kg/m³"] + (X["site"] == "north") + 0.3 * RNG.normal(size=80)
+NETWORK = bz.MLP((4,), "tanh", epochs=50)
+
+
+@pytest.fixture(scope="module")
+def fits():
+    laplace = {"inference": bz.Laplace(draws=40), "seed": 1}
+    bbb = {
+        "inference": bz.ADVI(draws=40),
+        "seed": 1,
+        "monitor": lambda fit: {"lp": fit.log_density(X, Y).mean()},
+    }
+    return {
+        "last-layer": bz.LastLayer(NETWORK).fit(X, Y, **laplace),
+        "classes": bz.LastLayer(None).fit(X, pd.cut(Y, 3, labels=["a/b", "c", "d"]), **laplace),
+        "cross-fit": bz.CrossFit(bz.LastLayer(NETWORK), repeats=1).fit(X, Y, **laplace),
+        "full-network": bz.FullNetwork(NETWORK).fit(X, Y, **bbb),
+        "bootstrap": bz.Bootstrap(NETWORK, members=3).fit(X, Y, seed=1),
+        "deep-ensemble": bz.DeepEnsemble(NETWORK, members=2).fit(X, Y, seed=1),
+    }
+
+
+@pytest.fixture
+def saved(fits, tmp_path):
+    fits["last-layer"].save(tmp_path / "a.bnn")
+    return tmp_path / "a.bnn"
+
+
+def test_every_kind_predicts_the_same_in_a_new_process_without_keras(fits, tmp_path):
+    for name, posterior in fits.items():
+        posterior.save(tmp_path / f"{name}.bnn")
+    X.to_pickle(tmp_path / "X.pkl")
+    script = (
+        "import sys, pathlib, pandas, bnnzoo\n"
+        "for path in pathlib.Path().glob('*.bnn'):\n"
+        "    bnnzoo.load(path).predict(pandas.read_pickle('X.pkl')).to_pickle(path.with_suffix('.out'))\n"
+        "assert not {'keras', 'pymc', 'jax'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    for name, posterior in fits.items():
+        pd.testing.assert_frame_equal(
+            pd.read_pickle(tmp_path / f"{name}.out"), posterior.predict(X), check_exact=True
+        )
+        loaded = bz.load(tmp_path / f"{name}.bnn")
+        assert (loaded.model, loaded.diagnostics, str(loaded)) == (
+            posterior.model,
+            posterior.diagnostics,
+            str(posterior),
+        )
+    loaded = bz.load(tmp_path / "full-network.bnn")
+    pd.testing.assert_frame_equal(loaded.history, fits["full-network"].history)
+    pd.testing.assert_series_equal(loaded.elbo, fits["full-network"].elbo)
+    assert (
+        bz.bias_aware_ball(bz.load(tmp_path / "cross-fit.bnn")).radius
+        == bz.bias_aware_ball(fits["cross-fit"]).radius
+    )
+    assert "prior" in bz.load(tmp_path / "classes.bnn").with_groups("log_likelihood", "prior_predictive")
+
+
+@pytest.mark.parametrize("name", ["cross-fit", "full-network"])
+def test_a_version_1_file_still_opens(name):
+    expected = pd.read_csv(FIXTURES / "model-v1" / f"{name}.csv")
+    predicted = bz.load(FIXTURES / "model-v1" / f"{name}.bnn").predict(expected[["kg/m³", "site"]])
+    pd.testing.assert_frame_equal(predicted, expected[predicted.columns], rtol=1e-9)
+
+
+def test_truncated_foreign_and_newer_files_are_refused_by_name(saved, tmp_path):
+    whole, other = saved.read_bytes(), tmp_path / "other.bnn"
+    for content, message in ((whole[: len(whole) // 2], "truncated"), (b"x,y\n1,2\n", "not a bnnzoo model")):
+        other.write_bytes(content)
+        with pytest.raises(bz.InputError, match=rf"other\.bnn is {message}"):
+            bz.load(other)
+    for manifest, message in (
+        ({"format": "bnnzoo-model", "version": 2}, "version 2, from a newer"),
+        ({}, "not a bnnzoo"),
+    ):
+        with zipfile.ZipFile(other, "w") as archive:
+            archive.writestr("model.json", json.dumps(manifest))
+        with pytest.raises(bz.InputError, match=message):
+            bz.load(other)
+
+
+def test_a_failed_write_leaves_the_old_file_whole(fits, saved, monkeypatch):
+    def full(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(zipfile.ZipFile, "writestr", full)
+    with pytest.raises(bz.BnnzooError, match="No space left"):
+        fits["bootstrap"].save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+class Wide:
+    def variable(self, block):
+        return pm.Normal(block.name, 0, 0.8, dims=block.dims)
+
+
+class KnownNoise:
+    def observe(self, link, y, units):
+        return pm.Normal("y", link, 0.5 / units.scale, observed=y)
+
+    def distribution(self, link, parameters, units):
+        return stats.norm(link, 0.5 / units.scale)
+
+
+class Delegating:
+    independent = True
+
+    def run(self, model, *, seed, initvals=None):
+        return bz.Laplace().run(model, seed=seed, initvals=initvals)
+
+
+def test_the_users_own_prior_likelihood_and_backend(saved):
+    inputs, y = exact.correlated_rows()
+    model = bz.LastLayer(None, prior=Wide(), likelihood=KnownNoise(), standardize=False)
+    posterior = model.fit(inputs, y, inference=Delegating(), seed=1)
+    mean, covariance = exact.conjugate(inputs, y, 0.5, 0.8)
+    exact.assert_moments(exact.coefficients(posterior.idata), mean, np.sqrt(np.diag(covariance)))
+    assert (posterior.backend, posterior.diagnostics.rhat) == ("Delegating", None)
+    posterior.save(saved)
+    with pytest.raises(bz.InputError, match=r"load\(path, prior=Wide"):
+        bz.load(saved, likelihood=KnownNoise())
+    loaded = bz.load(saved, prior=Wide(), likelihood=KnownNoise())
+    pd.testing.assert_frame_equal(loaded.predict(inputs), posterior.predict(inputs))
