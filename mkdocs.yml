@@ -1,0 +1,58 @@
+site_name: bnnzoo
+site_description: Bayesian neural networks on PyMC, with swappable inference and honest checks of coverage
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+nav:
+  - Start: index.md
+  - Fitting:
+      - Models, priors and likelihoods: models.md
+      - Backends: backends.md
+      - Reading diagnostics: diagnostics.md
+      - Your data: data.md
+      - scikit-learn: scikit-learn.md
+      - Tuning: tuning.md
+  - Judging:
+      - Which uncertainty can I trust?: trust.md
+      - Scores, calibration and plots: calibration.md
+      - Comparing backends: comparing.md
+      - Simulation studies: studies.md
+      - Clusters: clusters.md
+  - Measurements:
+      - The two theses: theses.md
+      - Accuracy and speed: benchmarks.md
+  - Reference:
+      - Command line: command-line.md
+      - Python API: api.md
+      - Stored formats: formats.md
+      - Limits: limits.md
+      - Extending: extending.md
+      - Architecture: architecture.md
+validation:
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - pymdownx.highlight
+  - pymdownx.arithmatex: { generic: true }
+  - toc: { permalink: true }
+extra_javascript:
+  - https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-mml-chtml.js
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            inherited_members: true
+            members_order: source
+            heading_level: 3
+            filters: ["!^_"]
