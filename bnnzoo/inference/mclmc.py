@@ -32,6 +32,7 @@ class MCLMC(TargetBackend):
         Steps between two draws: 10 by default, or 20 for a full network.
     energy_variance
         The variance of the energy error in one step, for each parameter. Smaller is slower and less biased.
+        The default is 0.0001, or 0.1 for a full network, where moving far matters more.
     ensemble
         Treat the chains as a deep ensemble, in which each explores its own mode. They are then not
         expected to agree, and the fit makes no claim to be the whole posterior.

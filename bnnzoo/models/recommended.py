@@ -1,23 +1,77 @@
 """The model that needs no settings."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from bnnzoo.data.dataset import encode
+from bnnzoo.inference.backend import Backend
+from bnnzoo.inference.laplace import Laplace
 from bnnzoo.inference.mclmc import MCLMC
+from bnnzoo.models.cross_fit import CrossFit
+from bnnzoo.models.fitting.options import check_part
 from bnnzoo.models.full_network import FullNetwork
+from bnnzoo.models.last_layer import LastLayer
+from bnnzoo.models.likelihoods.heteroscedastic import Heteroscedastic
+from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.models.posterior import Posterior
+from bnnzoo.runtime.errors import DataWarning, InputError
+from bnnzoo.runtime.progress import say
 from bnnzoo.runtime.spec import Spec
 
+_FEWEST_FOR_A_NOISE_HEAD = 100
+_MOST_FOR_A_FULL_NETWORK = 5_000
 
-@dataclass(frozen=True, repr=False)
+
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Recommended(Spec):
-    """A full network, sampled as an ensemble of MCLMC chains."""
+    """Chooses a model and a backend from the number of rows, for good predictions in seconds.
+
+    Up to 5,000 rows it is a small full network, explored by an ensemble of MCLMC chains. Above that it is
+    a cross-fitted last layer. The result's `model` and `backend` say what was chosen.
+
+    Parameters
+    ----------
+    likelihood
+        With None it follows y, as for `LastLayer`, but a real y gets `Heteroscedastic` from 100 rows.
+    """
 
     name: ClassVar[str] = "recommended"
 
-    likelihood: Any = None
+    likelihood: Likelihood | None = None
 
-    def fit(self, X: Any, y: Any, *, inference: None = None, **options: Any) -> Posterior:
-        backend = MCLMC(chains=4, draws=100, tune=1000, ensemble=True)
-        return FullNetwork(MLP((16, 16)), likelihood=self.likelihood).fit(X, y, inference=backend, **options)
+    def __post_init__(self) -> None:
+        if self.likelihood is not None:
+            check_part("likelihood", self.likelihood, ("observe", "distribution"), "bz.likelihoods.Poisson()")
+
+    def choose(self, X: Any, y: Any, *, missing: str = "refuse") -> tuple[FullNetwork | CrossFit, Backend]:
+        """The model and the backend that `fit` would use."""
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # the fit itself gives them
+            data = encode(X, y, missing=missing)
+        likelihood = self.likelihood
+        if likelihood is None and data.task == "numbers" and len(data.y) >= _FEWEST_FOR_A_NOISE_HEAD:
+            likelihood = Heteroscedastic()
+        if len(data.y) > _MOST_FOR_A_FULL_NETWORK:
+            return CrossFit(LastLayer(MLP((64, 64)), likelihood=likelihood), repeats=1), Laplace(draws=500)
+        backend = MCLMC(chains=10, tune=2_000, draws=100, thin=25, ensemble=True)
+        return FullNetwork(MLP((16, 16), "tanh"), likelihood=likelihood), backend
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        inference: None = None,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+    ) -> Posterior:
+        """Choose, say the choice if `progress`, and fit. The options are those of `LastLayer.fit`."""
+        if inference is not None:
+            raise InputError(
+                "Recommended chooses its own backend. Leave out inference, or name a model like LastLayer()."
+            )
+        model, backend = self.choose(X, y, missing=missing)
+        say(f"Chose {model!r} with {backend!r}.", progress)
+        return model.fit(X, y, inference=backend, seed=seed, progress=progress, missing=missing)

@@ -20,7 +20,7 @@ from bnnzoo.inference.core.density import Density
 from bnnzoo.inference.core.geometry import survey
 from bnnzoo.inference.core.graph import Data, Graph
 from bnnzoo.inference.core.loop import Loop, State
-from bnnzoo.inference.core.result import Report, to_tree
+from bnnzoo.inference.core.result import Kind, Report, to_tree
 from bnnzoo.inference.target import Target
 from bnnzoo.runtime.clock import Stopwatch
 from bnnzoo.runtime.errors import InputError
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _RECORD = ("z", "gradient", "lp", "step_size", "energy_variance", "failures")
 _TUNING_THIN = 10
-NET = {"ev": 1e-2, "pre": True, "L": 200.0}
+_NETWORK_MEMORY = 500.0  # steps over which a network's momentum is forgotten
 
 
 def sample(options: MCLMC, target: Target, seed: int, progress: bool) -> xr.DataTree:
@@ -47,12 +47,12 @@ def sample(options: MCLMC, target: Target, seed: int, progress: bool) -> xr.Data
             raise InputError("MCLMC needs at least two parameters, and this model has one. Use NUTS().")
         check_draws(chains * draws, density.size)
         geometry = survey(density, seed)
-    wanted = options.energy_variance or (NET["ev"] if network else 1e-4)
+    wanted = options.energy_variance or (0.1 if network else 1e-4)
     # Whitened, the typical set has radius √size. A network's is unknown, so count steps there instead.
     fixed = {
         "wanted": wanted,
         "length": 0.0 if network else np.sqrt(density.size),
-        "steps": NET["L"] * network,
+        "steps": _NETWORK_MEMORY * network,
     }
     rng = np.random.default_rng(derive(seed, "momentum"))
     sizes = [0.25 * np.sqrt(density.size) if geometry.curved else 0.01] * chains
@@ -60,7 +60,8 @@ def sample(options: MCLMC, target: Target, seed: int, progress: bool) -> xr.Data
     with bar(chains * (blocks + draws), "MCLMC", progress, unit="draw") as shown:
         loop = Loop(density, _step, seed, shown)
         with watch.stage("tune"):
-            lengths = whitened.windows(blocks) if NET["pre"] or not network else [blocks]
+            # Scales fitted to a network go stale as its units switch, and then steps turn unstable.
+            lengths = [blocks] if network else whitened.windows(blocks)
             for window, length in enumerate(lengths, start=1):
                 states, frames = whitened.whitened_states(density, geometry)
                 for state, size in zip(states, sizes, strict=True):
@@ -87,8 +88,8 @@ def sample(options: MCLMC, target: Target, seed: int, progress: bool) -> xr.Data
             "Lower energy_variance, raise tune, or use NUTS()."
         )
     notes = ["MCLMC has no accept step, so its draws carry a bias that grows with energy_variance."]
-    kind = "ensemble" if options.ensemble else "markov"
-    return Report("MCLMC (unadjusted, approximate)", kind, problems, notes, watch.seconds, seed).attach(tree)  # type: ignore[arg-type]
+    kind: Kind = "ensemble" if options.ensemble else "markov"
+    return Report("MCLMC (unadjusted, approximate)", kind, problems, notes, watch.seconds, seed).attach(tree)
 
 
 def _step(graph: Graph, key: jax.Array, state: State, settings: State, data: Data) -> State:

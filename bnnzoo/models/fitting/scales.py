@@ -11,7 +11,8 @@ from bnnzoo.inference.target import Target
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.networks.training import Task
 
-TUNE = {"gain": 2.0, "bias": 1.0, "widen": 2.0}
+_GAIN = 2.0
+_WIDEN = 2.0
 
 
 def by_fan_in(design: Design, task: Task) -> dict[str, float]:
@@ -22,8 +23,8 @@ def by_fan_in(design: Design, task: Task) -> dict[str, float]:
     scales = {}
     for weights, bias in itertools.batched(design.blocks(), 2):
         last = weights.name == "weights"
-        scales[weights.name] = TUNE["gain"] * (link_scale if last else 1.0) / spread
-        level = np.hypot(2.5 * link_scale, 2 * link_level) if last else TUNE["bias"]
+        scales[weights.name] = _GAIN * (link_scale if last else 1.0) / spread
+        level = np.hypot(2.5 * link_scale, 2 * link_level) if last else 1.0
         scales[bias.name] = float(np.hypot(level, scales[weights.name] * offset))
         spread, offset = np.sqrt(weights.shape[-1]), 0.0
     return scales
@@ -52,7 +53,7 @@ def by_evidence(design: Design, task: Task, target: Target) -> dict[str, float]:
     place, position, least = (
         density.graph.slices["weights"],
         density.starts[0],
-        floor["weights"] / TUNE["widen"],
+        floor["weights"] / _WIDEN,
     )
     deviation = max(2 * least, np.sqrt(np.mean(position[place] ** 2)))
     for _ in range(12):
@@ -63,7 +64,7 @@ def by_evidence(design: Design, task: Task, target: Target) -> dict[str, float]:
         previous, deviation = deviation, float(np.clip(wanted, least, 10 * deviation))
         if abs(np.log(deviation / previous)) < 0.05:
             break
-    return scales(TUNE["widen"] * deviation)
+    return scales(_WIDEN * deviation)
 
 
 def _link_units(design: Design, task: Task) -> tuple[float, float]:
