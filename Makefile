@@ -62,6 +62,6 @@ EXTRAS_docs := --group docs
 EXTRAS_bench := --group bench
 
 .venv/.with-%: $(ENVIRONMENT) .venv/pyvenv.cfg
-	scripts/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
+	scripts/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt \
 		--requirement pyproject.toml --editable . $(EXTRAS_$*)
 	@touch $@

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+import numpy as np
 
 from bnnzoo.inference.target import Point, Target
 from bnnzoo.runtime import checks, seeds
@@ -59,6 +61,7 @@ class TargetBackend(Spec, ABC):
         if not isinstance(model, pm.Model):
             raise InputError(f"run() takes a pm.Model, not {type(model).__name__}.")
         points = [initvals or {}] if initvals is None or isinstance(initvals, Mapping) else list(initvals)
+        points = [{name: _shaped(model, name, value) for name, value in point.items()} for point in points]
         target = Target(lambda: model, starts=lambda count: [points[i % len(points)] for i in range(count)])
         with one_blas_thread():
             tree = self.sample(target, seeds.resolve(seed), progress=False)
@@ -75,6 +78,16 @@ class TargetBackend(Spec, ABC):
         for option in unsupported:
             if engine == "pymc" and option in self.options():
                 raise InputError(f'engine="pymc" cannot honour {option}. Leave it out, or use engine="jax".')
+
+
+def _shaped(model: pm.Model, name: str, value: Any) -> np.ndarray:
+    """A starting value in its variable's shape, which the compiled density takes its shapes from."""
+    free = {rv.name: rv for rv in model.free_RVs}
+    shape = tuple(free[checks.choice("free variable", name, free)].shape.eval(mode="FAST_COMPILE").tolist())
+    try:
+        return np.broadcast_to(np.asarray(value, float), shape)
+    except ValueError as error:
+        raise InputError(f"initvals[{name!r}] must have shape {shape}, not {np.shape(value)}.") from error
 
 
 def refuse_above(limit: int, size: int, what: str) -> None:

@@ -72,6 +72,11 @@ class Laplace(TargetBackend):
             lp = density.logp(points)
             ratios = lp + 0.5 * np.sum(z**2, axis=1)
             tree = to_tree(density, points[None], {"lp": lp[None], "log_ratio": ratios[None]})
+        if np.any((density.starts[0] - mode.position)[density.mask(target.held)] > np.log(4)):
+            problems.append(
+                f"With so few rows the mode passes almost through them, and {', '.join(target.held)} has "
+                "collapsed, so intervals are far too short. Use NUTS() or Metropolis()."
+            )
         shortfall = density.logp(mode.position[None])[0] - np.median(ratios)
         if not shortfall < max(3.0, 0.25 * density.size):
             problems.append(

@@ -53,7 +53,7 @@ class Target:
     mixture
         The prior's spike-and-slab form.
     reduced
-        An equivalent target that is cheaper, on sufficient statistics.
+        An equivalent target that is cheaper, such as one on sufficient statistics.
     rough
         Why the density has no smooth mode, if it has none.
     multimodal

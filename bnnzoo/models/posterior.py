@@ -134,7 +134,8 @@ class Posterior:
             The intervals' level, which the result keeps in `attrs["prob"]`.
         band
             "sup" or "scaled" adds `band_lower` and `band_upper`: a band that holds the whole function at
-            all these rows at once, of one width or in proportion to the pointwise SD.
+            all these rows at once, of one width or in proportion to the pointwise SD. "minmax" gives
+            the envelope of all draws, which has no level; Casara (2021) judged the bootstrap by it.
 
         Returns
         -------
@@ -144,7 +145,7 @@ class Posterior:
             `p_<label>_lower` and `p_<label>_upper` for each.
         """
         prob = checks.probability("prob", prob)
-        checks.choice("band", band, (None, "sup", "scaled"))
+        checks.choice("band", band, (None, "sup", "scaled", "minmax"))
         table = self._table(X, intervals.predict(self.draws, self._encode(X), prob, band))
         table.attrs["prob"] = prob
         return table

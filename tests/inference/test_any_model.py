@@ -74,6 +74,8 @@ def test_models_and_options_that_cannot_work_are_refused(coin):
         bz.NUTS().run(discrete, seed=0)
     with pytest.raises(bz.InputError, match="Unknown free variable 'q'"):
         bz.NUTS().run(coin, seed=0, initvals={"q": 0.5})
+    with pytest.raises(bz.InputError, match=r"must have shape \(\), not \(2,\)"):
+        bz.NUTS().run(coin, seed=0, initvals={"p": [0.5, 0.5]})
     with pytest.raises(bz.InputError, match="which data are rows"):
         bz.ADVI(batch_size=5).run(coin, seed=0)
     with pytest.raises(bz.InputError, match="Did you mean 'draws'"):

@@ -8,6 +8,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import bnnzoo as bz
+from bnnzoo.inference.core.density import Density
 from tests import exact
 
 NOISE, SCALE = 0.5, 0.8
@@ -102,6 +103,15 @@ def test_separable_logistic_model_by_quadrature(separable, backend):
     prepared, log_density = separable
     mean, sd = exact.grid_moments(log_density, [np.linspace(-5, 20, 400), np.linspace(-15, 10, 400)])
     exact.assert_moments(exact.coefficients(prepared.infer(backend, seed=2).idata), mean, sd)
+
+
+def test_a_reduced_target_has_exactly_the_same_density(gaussian, separable):
+    learned = linear(bz.priors.Normal(SCALE)).prepare(*exact.correlated_rows(), seed=0)
+    for prepared in (gaussian[0], separable[0], learned):
+        plain, reduced = Density(prepared.target()), Density(prepared.target().cheapest())
+        points = np.random.default_rng(0).normal(size=(5, plain.size))
+        assert plain.graph is not reduced.graph
+        np.testing.assert_allclose(reduced.logp(points), plain.logp(points), rtol=1e-7)
 
 
 def test_laplace_sits_at_the_mode_with_its_curvature(separable):

@@ -96,6 +96,13 @@ def test_a_narrow_spike_and_huge_logits_keep_finite_densities(likelihood):
     assert np.isfinite(gradient).all()
 
 
+def test_laplace_never_passes_off_a_mode_with_no_noise():
+    rng = np.random.default_rng(0)
+    wide = rng.normal(size=(20, 40))
+    with pytest.warns(bz.ConvergenceWarning, match="sigma has collapsed"):
+        bz.LastLayer(None).fit(wide, wide[:, 0] + rng.normal(size=20), inference=bz.Laplace(), seed=0)
+
+
 def test_cross_fitting_pools_members_that_swap_their_halves():
     posterior = bz.CrossFit(MODEL).fit(X, Y, inference=bz.Laplace(draws=100), seed=1)
     used = [set(member.design.used) for member in posterior.members]

@@ -58,12 +58,12 @@ def test_intervals_densities_and_variances(posterior, laws):
     np.testing.assert_allclose(parts["aleatoric"], 0.25)
 
 
-@pytest.mark.parametrize("band", ["sup", "scaled"])
-def test_a_band_holds_whole_curves_at_its_level(posterior, band):
+@pytest.mark.parametrize(("band", "share"), [("sup", 0.9), ("scaled", 0.9), ("minmax", 1.0)])
+def test_a_band_holds_whole_curves_at_its_level(posterior, band, share):
     grid = np.random.default_rng(0).normal(size=(400, 4))  # several pieces
     table, curves = posterior.predict(grid, prob=0.9, band=band), posterior.function(grid).values
     inside = (curves >= table["band_lower"].to_numpy()) & (curves <= table["band_upper"].to_numpy())
-    assert inside.all(-1).mean() == pytest.approx(0.9, abs=0.001)
+    assert inside.all(-1).mean() == pytest.approx(share, abs=0.001)
 
 
 def test_results_are_in_the_users_units():

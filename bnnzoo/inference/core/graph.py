@@ -24,7 +24,7 @@ from pytensor.link.jax.dispatch import jax_funcify
 from bnnzoo.inference.target import Point, Target
 from bnnzoo.runtime.clock import compiling
 from bnnzoo.runtime.compiled import Compiled
-from bnnzoo.runtime.errors import InputError, unknown
+from bnnzoo.runtime.errors import InputError
 
 type Data = Mapping[str, Any]
 
@@ -127,8 +127,6 @@ def _check_continuous(model: pm.Model) -> None:
 def _initial_point(model: pm.Model, given: Sequence[str]) -> tuple[list[Any], list[Any]]:
     """Inputs for the variables in `given`, and the unconstrained start of every free variable."""
     free = {rv.name: rv for rv in model.free_RVs}
-    for name in set(given) - free.keys():
-        raise unknown("free variable", name, free)
     inputs = [pt.tensor(dtype=free[name].dtype, shape=(None,) * free[name].ndim) for name in given]
     strategies = {rv: v for rv, v in model.rvs_to_initial_values.items() if not isinstance(v, str)}
     outputs = make_initial_point_expression(

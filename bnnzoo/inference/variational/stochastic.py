@@ -15,6 +15,7 @@ from bnnzoo.inference.core.graph import Data, Graph
 from bnnzoo.inference.core.loop import Loop, State
 from bnnzoo.inference.variational.family import Family, entropy, unpack
 from bnnzoo.runtime.errors import FitError
+from bnnzoo.runtime.seeds import derive
 
 _CHECKPOINTS = 50
 
@@ -51,12 +52,14 @@ def optimise(
 ) -> tuple[Gaussian, np.ndarray]:
     """The fitted Gaussian and the ELBO's estimate at each step. `watch` sees the fit as it goes."""
     zeros, frame, d = np.zeros(family.size), family.frame, density.size
-    state = {
+    state: State = {
         "parameters": zeros,
         "average": zeros,
         "elbo": 0.0,
         "adam": optax.ScaleByAdamState(0, zeros, zeros),
     }
+    state["z"] = np.random.default_rng(derive(seed, "first")).standard_normal((max(2 * schedule.pairs, 1), d))
+    state["points"] = family.gaussian(zeros).place(state["z"])
     value, gradient = density.gradient(frame.centre[None])
     # A triangle has many entries, each with a noisy gradient, so they must move less.
     pace = np.where(np.arange(family.size) < 2 * d, 1.0, 1 / np.sqrt(d) if schedule.averaged else 1 / d)
@@ -112,17 +115,21 @@ def _step(
     value, slope = jnp.zeros(()), jnp.zeros(d)
     if batch and averaged:
         value, slope = jax.tree.map(jnp.subtract, settings["anchor"], jax.value_and_grad(estimate)(centre))
-    z = jax.random.normal(key, (max(pairs, 1), d), centre.dtype)
 
-    def elbo(parameters: jax.Array) -> jax.Array:
+    def points(parameters: jax.Array, z: jax.Array) -> jax.Array:
         mean, root = unpack(jnp, parameters, centre, settings["frame"], settings["base"])
-        if pairs:
-            expected = jax.vmap(estimate)(mean + stretch(root, jnp.concatenate([z, -z]))).mean()
-        else:
-            expected = estimate(mean + stretch(root, z[0]))
-        return expected + value + slope @ (mean - centre) + parameters[d : 2 * d].sum()
+        return mean + stretch(root, z)
 
-    bound, gradient = jax.value_and_grad(elbo)(state["parameters"])
+    def expected(at: jax.Array) -> jax.Array:
+        return (
+            (jax.vmap(estimate)(at).mean() if pairs else estimate(at[0]))
+            + value
+            + slope @ (at.mean(0) - centre)
+        )
+
+    bound, pull = jax.value_and_grad(expected)(state["points"])
+    (gradient,) = jax.vjp(lambda parameters: points(parameters, state["z"]), state["parameters"])[1](pull)
+    bound, gradient = bound + state["parameters"][d : 2 * d].sum(), gradient.at[d : 2 * d].add(1)
     gradient = jnp.where(jnp.isfinite(jnp.sum(gradient**2)), gradient, 0)
     direction, adam = optax.scale_by_adam(b2=0.99).update(gradient, state["adam"])
     done = state["adam"].count
@@ -130,4 +137,9 @@ def _step(
     parameters = state["parameters"] + settings["rate"] * decay * direction
     weight = 1 / jnp.maximum(done - settings["steps"] / 2, 1)
     average = state["average"] + weight * (parameters - state["average"]) if averaged else state["average"]
-    return {"parameters": parameters, "average": average, "elbo": bound, "adam": adam}
+    # The next step's weights are drawn here. Were they drawn there, XLA would fuse that into the network's
+    # layers, and draw each weight again for every row.
+    z = jax.random.normal(key, (max(pairs, 1), d), centre.dtype)
+    z = jnp.concatenate([z, -z]) if pairs else z
+    drawn = {"z": z, "points": points(parameters, z)}
+    return {"parameters": parameters, "average": average, "elbo": bound, "adam": adam} | drawn

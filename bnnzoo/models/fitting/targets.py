@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from bnnzoo.inference.target import Target
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.pymc_model import build_model, model_data, summary_rows
 from bnnzoo.models.fitting.starts import Fitted, as_point
+from bnnzoo.models.likelihoods.bernoulli import Bernoulli
 from bnnzoo.models.likelihoods.gaussian import Gaussian
 from bnnzoo.models.networks.training import Task
 from bnnzoo.models.priors.protocol import BuiltinPrior, Prior
@@ -54,8 +56,14 @@ def make_target(
         mixture=None if design.hidden else hints.mixture(tuple(block.name for block in blocks)),
         rough=hints.rough(),
         multimodal=bool(design.hidden),
-        single=bool(design.hidden) and ours and _fits_in_32_bits(task),
+        single=bool(design.hidden) and ours and _fits_in_32_bits(task, design.rows.units.scale),
     )
+    if type(likelihood) is Bernoulli and not design.hidden:
+        same = data | {"ones": np.array(1.0), "stands_for": np.array(1.0)}
+        return replace(
+            target,
+            reduced=lambda: replace(target, build=partial(build_model, design, prior, same), data=same),
+        )
     if type(likelihood) is not Gaussian or design.hidden:
         return target
 
@@ -67,7 +75,8 @@ def make_target(
     return replace(target, reduced=reduced)
 
 
-def _fits_in_32_bits(task: Task) -> bool:
-    """Whether rounding stays far below the noise of a sampler's own steps."""
+def _fits_in_32_bits(task: Task, unit: float) -> bool:
+    """Whether rounding stays far below the spread of y, any known noise, and a sampler's own steps."""
     largest = max(np.abs(task.X).max(), np.abs(task.y).max())
-    return bool(len(task.y) <= _MOST_SINGLE_ROWS and largest < _LARGEST_SINGLE and task.y.std() > 1e-3)
+    finest = min(task.y.std(), (getattr(task.likelihood, "noise", None) or np.inf) / unit)
+    return bool(len(task.y) <= _MOST_SINGLE_ROWS and largest < _LARGEST_SINGLE and finest > 1e-3)

@@ -21,6 +21,16 @@ class Bernoulli(BaseLikelihood):
 
         return pm.Bernoulli("y", logit_p=link, observed=y, dims="obs")
 
+    def observe_summary(self, link: Any, y: Any, units: Units, stands_for: Any) -> Any:
+        """The same density with one softplus for each row, where PyMC's own takes two."""
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        def logp(value: Any, logit: Any) -> Any:
+            return -pt.softplus((1 - 2 * value) * logit)
+
+        return pm.CustomDist("y", link, logp=logp, observed=y, dtype="int64")
+
     def distribution(self, link: np.ndarray, parameters: Parameters, units: Units) -> Binary:
         return Binary(link)
 

@@ -40,7 +40,9 @@ def predict(draws: Draws, encoded: np.ndarray, prob: float, band: str | None) ->
             bounds = [_count_quantile(law, level) for level in levels]
         if not rows.labels:
             columns |= {"predictive_lower": bounds[0], "predictive_upper": bounds[1]}
-        if band:
+        if band == "minmax":
+            columns |= {"band_lower": function.min(0), "band_upper": function.max(0)}
+        elif band:
             scale = function.std(0) if band == "scaled" else np.ones(function.shape[1])
             columns["scale"] = scale
             distances = np.max(np.abs(function - columns["mean"]) / np.where(scale > 0, scale, 1), axis=1)
@@ -50,7 +52,9 @@ def predict(draws: Draws, encoded: np.ndarray, prob: float, band: str | None) ->
 
     columns = _joined(draws.map(encoded, summarise))
     extra = {}
-    if band:
+    if band == "minmax":
+        extra = {name: columns.pop(name) for name in ("band_lower", "band_upper")}
+    elif band:
         reach = np.quantile(farthest, prob) * columns.pop("scale")
         limits = (0.0, 1.0) if rows.labels else (0.0 if rows.task == "counts" else -np.inf, np.inf)
         extra = {
