@@ -25,8 +25,8 @@ class NUTS(TargetBackend):
     draws
         Draws kept from each chain: 1,000 by default, or 250 for a full network.
     tune
-        Tuning steps for each chain. The default is 200 from a smooth mode or a trained network, 500 under
-        a rough prior, and 1,000 where no mode was found.
+        Tuning steps for each chain. The default is 200 from a smooth mode, 400 for a full network, 500
+        under a rough prior, and 1,000 where no mode was found.
     chains
         The number of chains, which run side by side on the machine's cores.
     target_accept

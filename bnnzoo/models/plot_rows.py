@@ -17,7 +17,7 @@ _CURVE_POINTS = 300
 
 def input_position(posterior: "Posterior", name: str | int) -> int:
     """The position of an input, from its name or its position."""
-    if posterior.X.ndim != 2:
+    if not posterior.design.rows.encoder.columns:
         raise InputError("This plot needs a table of inputs, but the model was fitted on tensors.")
     names = list(posterior.input_names)
     if isinstance(name, str):

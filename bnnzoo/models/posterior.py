@@ -179,6 +179,7 @@ class Posterior:
 
         `by` is "weight" for each one, "layer" for the mean over each array of weights or biases, or "input"
         for the mean over the weights that leave each input, which ranks the inputs by how much they matter.
+        That mean counts each hidden unit by the sum of its squared outgoing weights.
         """
         return inclusion.probabilities(self.model, self.design, self.idata, by)
 

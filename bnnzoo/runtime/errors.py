@@ -51,7 +51,9 @@ def unknown(what: str, given: object, known: Iterable[object]) -> InputError:
 def require_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or name the extra that brings it."""
     try:
-        return importlib.import_module(module)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "IProgress not found")  # Optuna's progress bar, in a notebook
+            return importlib.import_module(module)
     except ImportError as error:
         raise MissingExtraError(
             f"{purpose} needs the {extra!r} extra, since {module} is not installed. "

@@ -39,7 +39,7 @@ def sample(options: NUTS, target: Target, seed: int, progress: bool) -> xr.DataT
     rough = target.rough is not None and not network
     tune = options.tune
     if tune is None:
-        tune = 500 if rough else 200 if geometry.curved or network else 1_000
+        tune = 400 if network else 500 if rough else 200 if geometry.curved else 1_000
     depth = options.max_depth or (7 if network else 10)
     fixed = {"target_accept": options.target_accept or (0.9 if rough else 0.8)}
     sizes = [density.size**-0.25 * (1.0 if geometry.curved else 0.1)] * chains

@@ -96,7 +96,8 @@ def read_rows(
     With `keras` X may have any shape. A "trained" network gets it as it is. So does an "untrained" one,
     unless X is a table of real numbers: images and token ids are not ours to standardise.
     """
-    data = encode(X, y, missing=missing, tensor=keras is not None)
+    plain = isinstance(X, np.ndarray) and X.ndim <= 2 and X.dtype.kind == "f"
+    data = encode(X, y, missing=missing, tensor=keras is not None and not plain)
     if len(data.y) < 2:
         raise InputError("A fit needs at least two rows, but there is 1 sample.")
     chosen = likelihood or _LIKELIHOODS[data.task]()

@@ -66,7 +66,7 @@ class SpikeAndSlab(BuiltinPrior):
         )
 
     def inclusion_probability(self, name: str, draws: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The posterior mean of P(slab given the weight) for a block, from draws of shape (draws, ...)."""
+        """P(slab given the weight) for each draw of a block, from draws of shape (draws, ...)."""
         from scipy.special import expit, logit
 
         weights = draws[name]
@@ -77,7 +77,7 @@ class SpikeAndSlab(BuiltinPrior):
 
         squares = (weights / learned("scale", 1.0)) ** 2
         odds = math.log(self.spike / self.slab) + 0.5 * squares * (self.spike**-2 - self.slab**-2)
-        return expit(logit(learned("inclusion", self.inclusion)) + odds).mean(0)
+        return expit(logit(learned("inclusion", self.inclusion)) + odds)
 
     def suggested(self) -> bool:
         return False

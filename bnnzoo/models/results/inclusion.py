@@ -22,7 +22,7 @@ def probabilities(model: Any, design: Design, idata: xr.DataTree, by: str) -> pd
             f"Inclusion probabilities need the prior SpikeAndSlab(), and this fit has {prior!r}."
         )
     draws, blocks, coords = flat_draws(idata), design.blocks(), design.coords()
-    values = {block.name: np.asarray(prior.inclusion_probability(block.name, draws)) for block in blocks}
+    values = {block.name: prior.inclusion_probability(block.name, draws).mean(0) for block in blocks}
     if by == "layer":
         series = pd.Series({name: array.mean() for name, array in values.items()})
     elif by == "input":
@@ -32,6 +32,11 @@ def probabilities(model: Any, design: Design, idata: xr.DataTree, by: str) -> pd
                 "FullNetwork, or LastLayer(None)."
             )
         first = values[blocks[0].name]
+        if design.hidden:
+            # Weights into a unit that nothing uses follow the prior, so count units by how much they are used.
+            use = np.sum(design.layers(draws)[1][0] ** 2, axis=-1)
+            each = prior.inclusion_probability(blocks[0].name, draws)
+            first = np.einsum("diu,du->i", each, use / use.sum(1, keepdims=True)) / len(use)
         series = pd.Series(first.reshape(len(first), -1).mean(1), coords["feature"])
     else:
         plain = len(blocks) == 2 and design.rows.outputs == 1 and "intercept" not in coords["feature"]
