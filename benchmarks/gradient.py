@@ -47,7 +47,11 @@ def _products(weights: list[Any], data: Any) -> Any:
 
 
 def _figure(measure: str, prepared: Prepared, hidden: tuple[int, ...], tiny: bool) -> Figure:
-    density, rng, count = Density(prepared.target()), np.random.default_rng(1), 10 if tiny else 1_000
+    density, rng, count = (
+        Density(prepared.target().cheapest()),
+        np.random.default_rng(1),
+        10 if tiny else 1_000,
+    )
     widths = (density.data["X"].shape[1], *hidden)
     weights = [rng.normal(0, 0.1, shape) for shape in [*itertools.pairwise(widths), widths[-1:]]]
     ours = _microseconds(density.graph.logp, density.starts[0], density, count)
