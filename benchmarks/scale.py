@@ -72,8 +72,11 @@ def _save_fit(path: Path, rows: int) -> None:
 
 
 def _predictions(path: Path, most: int) -> list[float]:
-    posterior = bz.load(path)
-    return [timed(partial(posterior.predict, table_of(rows)[0]))[1] for rows in (100, most // 10, most)][1:]
+    """The short run's seconds are a mean of runs on both sides of the long one, as a machine's pace drifts."""
+    posterior, short = bz.load(path), [most // 10] * 2
+    sizes = (100, *short, most, *short)
+    seconds = [timed(partial(posterior.predict, table_of(rows)[0]))[1] for rows in sizes]
+    return [float(np.mean(seconds[1:3] + seconds[4:])), seconds[3]]
 
 
 def _million(options: Options) -> int:
