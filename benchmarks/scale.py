@@ -72,7 +72,7 @@ def _save_fit(path: Path, rows: int) -> None:
 
 
 def _predictions(path: Path, most: int) -> list[float]:
-    """The short run's seconds are a mean of runs on both sides of the long one, as a machine's pace drifts."""
+    """The short run is timed before and after the long one and averaged, since a machine's pace drifts."""
     posterior, short = bz.load(path), [most // 10] * 2
     sizes = (100, *short, most, *short)
     seconds = [timed(partial(posterior.predict, table_of(rows)[0]))[1] for rows in sizes]

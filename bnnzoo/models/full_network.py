@@ -10,7 +10,8 @@ from bnnzoo.models.fitting.options import check_model
 from bnnzoo.models.fitting.rows import Rows, read_rows
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.networks.mlp import MLP
-from bnnzoo.models.prepared import Preparable, Prepared
+from bnnzoo.models.preparable import Preparable
+from bnnzoo.models.prepared import Prepared
 from bnnzoo.models.priors.normal import Normal
 from bnnzoo.models.priors.protocol import Prior
 from bnnzoo.runtime import seeds

@@ -15,7 +15,8 @@ from bnnzoo.models.networks.keras_features import KerasFeatures, trunk_of
 from bnnzoo.models.networks.layers import DenseFeatures
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.models.networks.training import train_built, train_mlp
-from bnnzoo.models.prepared import Preparable, Prepared
+from bnnzoo.models.preparable import Preparable
+from bnnzoo.models.prepared import Prepared
 from bnnzoo.models.priors.normal import Normal
 from bnnzoo.models.priors.protocol import Prior
 from bnnzoo.runtime import checks, seeds

@@ -33,7 +33,7 @@ def probabilities(model: Any, design: Design, idata: xr.DataTree, by: str) -> pd
             )
         first = values[blocks[0].name]
         if design.hidden:
-            # Weights into a unit that nothing uses follow the prior, so count units by how much they are used.
+            # Weights into a unit that nothing uses follow the prior, so count each unit by its use.
             use = np.sum(design.layers(draws)[1][0] ** 2, axis=-1)
             each = prior.inclusion_probability(blocks[0].name, draws)
             first = np.einsum("diu,du->i", each, use / use.sum(1, keepdims=True)) / len(use)
