@@ -2,10 +2,11 @@
 BIN := .venv/bin
 ENVIRONMENT := pyproject.toml constraints.txt
 PYTHON_VERSIONS ?= 3.12 3.13 3.14
+STUDIES ?= classification-15k classification-100k sinusoid-architectures cross-fit-15k cross-fit-100k hard-truths
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo install test test-slow lint format notebooks docs bench dist test-install constraints clean
+.PHONY: help demo install test test-slow lint format notebooks docs bench studies dist test-install constraints clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-14s%s\n", $$1, $$2 }'
@@ -39,6 +40,10 @@ docs: .venv/.with-docs ## Build the manual into site/
 
 bench: .venv/.with-bench ## Run the speed benchmarks; DATA=FOLDER adds the one on yacht.csv
 	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
+
+studies: .venv/.with-core ## Run or resume the manual's studies (hours), and keep their summaries
+	for name in $(STUDIES); do $(BIN)/bnnzoo study $$name --out out/$$name || exit; done
+	$(BIN)/python -m benchmarks.summaries $(addprefix out/,$(STUDIES))
 
 dist: .venv/.with-core ## Build the source distribution, and the wheel from it
 	rm -rf dist

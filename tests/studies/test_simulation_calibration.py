@@ -65,11 +65,25 @@ def test_features_cannot_be_trained_without_y():
         bz.sbc(bz.LastLayer(), X)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("prior", [bz.priors.Normal(1.0), bz.priors.SpikeAndSlab()], ids=repr)
-@pytest.mark.parametrize(("backend", "factor"), [(bz.Metropolis, 1), (bz.NUTS, 1), (bz.Metropolis, 0.8)])
-def test_samplers_pass_on_frozen_features_unless_their_sd_is_cut(prior, backend, factor):
+def on_frozen_features(prior, backend):
     rows = bz.problems.get("g0").sample(200, seed=0)
     prepared = bz.LastLayer(bz.MLP((8, 8)), prior=prior).prepare(*rows, seed=0, progress=False)
-    found = bz.sbc(prepared, inference=narrowed(backend, factor), simulations=500, seed=0, progress=False)
-    assert found.passed == (factor == 1), found
+    found = bz.sbc(prepared, inference=backend, simulations=500, seed=0, progress=False)
+    print(found)  # the manual's table, with pytest -rP
+    return found
+
+
+both_priors = pytest.mark.parametrize("prior", [bz.priors.Normal(1.0), bz.priors.SpikeAndSlab()], ids=repr)
+
+
+@pytest.mark.slow
+@both_priors
+@pytest.mark.parametrize(("backend", "factor"), [(bz.Metropolis, 1), (bz.NUTS, 1), (bz.Metropolis, 0.8)])
+def test_samplers_pass_on_frozen_features_unless_their_sd_is_cut(prior, backend, factor):
+    assert on_frozen_features(prior, narrowed(backend, factor)).passed == (factor == 1)
+
+
+@pytest.mark.slow
+@both_priors
+def test_mean_field_is_not_the_posterior_of_correlated_features(prior):
+    assert not on_frozen_features(prior, bz.ADVI()).passed

@@ -113,5 +113,6 @@ def test_on_the_sinusoid_a_poor_start_catches_up_with_the_thesiss_best_network()
             gaps.append(scores["winner"] - model(20, 20).fit(*rows, **options).log_density(*test).mean())
         gains.append(scores["difference"])
     gap, error = bz.scores.mean_and_error(gaps)
+    print("over the start", bz.scores.mean_and_error(gains), "over ReLU 2 x 20", (gap, error))
     assert np.mean(gains) > 0
     assert gap > -2 * error, (gap, error)
