@@ -28,7 +28,7 @@ def loaded(code, folder):
     ids=["import", "help", "help of each command"],
 )
 def test_starting_loads_no_library(code, tmp_path):
-    assert not loaded(code, tmp_path) & (HEAVY | TABLES)
+    assert not loaded(code, tmp_path) & (HEAVY | TABLES | {"tqdm"})
 
 
 def test_inspect_loads_only_what_reads_a_table(tmp_path):
