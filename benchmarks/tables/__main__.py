@@ -104,7 +104,8 @@ def report(out: Path, save: bool) -> None:
             with atomic(path) as scratch:
                 table.to_csv(scratch, index=False, float_format="%.4g")
     print("\n± is one standard error over splits. Splits share rows, so it understates the uncertainty.")
-    accuracy_against_time(means).savefig(out / "accuracy-against-time.png", dpi=130)
+    if len(common := summary.shared(fits)):
+        accuracy_against_time(summary.means(common)).savefig(out / "accuracy-against-time.png", dpi=130)
 
 
 def main() -> None:

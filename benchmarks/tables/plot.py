@@ -26,12 +26,7 @@ def accuracy_against_time(means: pd.DataFrame) -> Figure:
                 color=style.colour(index),
                 fillstyle="none" if cold else "full",
             )
-            if row.splits < table["splits"].max():
-                place = handles[index][0].get_xydata()[0]
-                ax.annotate(
-                    f"{row.splits} of {table['splits'].max()}", place, (5, 4), "data", "offset points"
-                )
-        ax.set(xscale="log", title=style.text(dataset))
+        ax.set(xscale="log", title=style.text(f"{dataset}, {table['splits'].max()} split(s)"))
         low, high = ax.get_xlim()
         ax.set_xlim(low / 3, high * 3)
         ax.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())

@@ -71,15 +71,22 @@ def means(fits: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def shared(fits: pd.DataFrame) -> pd.DataFrame:
+    """The fits on those splits of each table that all its methods fitted."""
+    done = fits[fits["error"].isna()]
+    here, ever = (done.groupby(by)["method"].transform("nunique") for by in (["dataset", "split"], "dataset"))
+    return done[here == ever]
+
+
 def paired(fits: pd.DataFrame) -> pd.DataFrame:
     """Ours minus each peer on the splits that both fitted, and our warm time over theirs on equal cores."""
     done, rows = fits[fits["error"].isna()].set_index("split"), []
     for (dataset, method), peer in done[done["method"] != OURS].groupby(["dataset", "method"]):
         ours = done[(done["method"] == OURS) & (done["dataset"] == dataset)]
-        if (shared := ours.index.intersection(peer.index)).empty:
+        if (common := ours.index.intersection(peer.index)).empty:
             continue
-        row = {"dataset": dataset, "peer": method, "splits": len(shared)}
-        row |= _with_errors(ours.loc[shared, SCORES] - peer.loc[shared, SCORES])
+        row = {"dataset": dataset, "peer": method, "splits": len(common)}
+        row |= _with_errors(ours.loc[common, SCORES] - peer.loc[common, SCORES])
         row |= dict.fromkeys(["seconds_ratio", "cpu_seconds_ratio", "ratio_without_compiling"], np.nan)
         both = _warm(ours).join(_warm(peer), how="inner", rsuffix="_peer")
         both = both[both["cores"] == both["cores_peer"]]
