@@ -158,3 +158,22 @@ def test_dense_methods_refuse_a_large_network(backend):
     X, y = exact.correlated_rows()
     with pytest.raises(bz.InputError, match=r"at most .* parameters, and this model has 2,852"):
         bz.FullNetwork(bz.MLP(epochs=1)).fit(X, y, inference=backend, seed=0)
+
+
+@pytest.mark.parametrize("prior", [bz.priors.Normal, bz.priors.DoubleExponential, bz.priors.SpikeAndSlab])
+@pytest.mark.parametrize("learn", ["layer", "unit"])
+def test_under_a_learned_scale_a_start_gives_the_trained_weights(prior, learn):
+    weights = np.random.default_rng(0).normal(size=(3, 2))
+    block = bz.priors.Block("w", ("a", "b"), (3, 2), 0.7, bias=False, deep=True)
+    with pm.Model(coords={"a": range(3), "b": range(2)}) as model:
+        variable = prior(learn=learn).variable(block)
+    point = {model[name]: value for name, value in prior(learn=learn).start(block, weights).items()}
+    np.testing.assert_allclose(variable.eval(point, mode="FAST_COMPILE"), weights)
+
+
+def test_a_learned_scale_does_not_collapse_under_an_unadjusted_sampler():
+    problem = bz.problems.get("islands")
+    model = bz.FullNetwork(bz.MLP((16, 16), "tanh"), prior=bz.priors.Normal(learn="layer"))
+    backend = bz.MCLMC(chains=2, tune=2000, draws=100, thin=25, ensemble=True)
+    posterior = model.fit(*problem.sample(500, seed=0), inference=backend, seed=0)
+    assert posterior.log_density(*problem.sample(3000, seed=9)).mean() > np.log(0.5) + 0.05

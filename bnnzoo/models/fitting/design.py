@@ -71,7 +71,8 @@ class Design:
             for name, wanted in zip(names, [(before, after), (after,)], strict=True):
                 dims = tuple(axis for axis in wanted if axis)
                 shape = tuple(sizes[axis] for axis in dims)
-                blocks.append(Block(name, dims, shape, self.scales.get(name, 1.0), bias=name == names[1]))
+                scale = self.scales.get(name, 1.0)
+                blocks.append(Block(name, dims, shape, scale, bias=name == names[1], deep=bool(self.hidden)))
         return blocks
 
     def named(self, layers: Sequence[Layer]) -> dict[str, np.ndarray]:

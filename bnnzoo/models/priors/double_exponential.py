@@ -1,10 +1,14 @@
 """The double exponential prior, also called Laplace's."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from bnnzoo.models.priors.protocol import Block, BuiltinPrior, learned_scale
+import numpy as np
+
+from bnnzoo.models.priors import learned
+from bnnzoo.models.priors.protocol import Block, BuiltinPrior
 from bnnzoo.runtime import checks
 
 
@@ -28,13 +32,18 @@ class DoubleExponential(BuiltinPrior):
 
     def __post_init__(self) -> None:
         self._check(checks.positive, "scale")
-        self._check_learn()
+        self._check(checks.choice, "learn", choices=learned.CHOICES)
 
     def variable(self, block: Block) -> Any:
         import pymc as pm
 
-        scale = learned_scale(block, self.scale or block.scale / math.sqrt(2), self.learn)
-        return pm.Laplace(block.name, 0.0, scale, dims=block.dims)
+        def make(name: str, scale: Any) -> Any:
+            return pm.Laplace(name, 0.0, scale, dims=block.dims)
+
+        return learned.variable(block, self.scale or block.scale / math.sqrt(2), self.learn, make)
+
+    def start(self, block: Block, weights: np.ndarray) -> Mapping[str, np.ndarray]:
+        return learned.start(block, self.scale or block.scale / math.sqrt(2), self.learn, weights)
 
     def suggested(self) -> bool:
         return self.scale is None

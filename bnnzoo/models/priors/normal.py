@@ -1,9 +1,13 @@
 """The Normal prior."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from bnnzoo.models.priors.protocol import LEARNED, Block, BuiltinPrior, learned_scale
+import numpy as np
+
+from bnnzoo.models.priors import learned
+from bnnzoo.models.priors.protocol import Block, BuiltinPrior
 from bnnzoo.runtime import checks
 
 
@@ -18,7 +22,8 @@ class Normal(BuiltinPrior):
         one for each layer: from the marginal likelihood for a last layer, and from the fan-in otherwise.
     learn
         "layer" learns one scale for each layer's weights, and "unit" one for the weights out of each input
-        and hidden unit. Each has the prior `LogNormal(log scale, 1)`.
+        and hidden unit. Each has the prior `LogNormal(log scale, 1)`. A full network's parameters are then
+        the weights over their scale.
     """
 
     name: ClassVar[str] = "normal"
@@ -28,13 +33,18 @@ class Normal(BuiltinPrior):
 
     def __post_init__(self) -> None:
         self._check(checks.positive, "scale")
-        self._check_learn()
+        self._check(checks.choice, "learn", choices=learned.CHOICES)
 
     def variable(self, block: Block) -> Any:
         import pymc as pm
 
-        scale = learned_scale(block, self.scale or block.scale, self.learn)
-        return pm.Normal(block.name, 0.0, scale, dims=block.dims)
+        def make(name: str, scale: Any) -> Any:
+            return pm.Normal(name, 0.0, scale, dims=block.dims)
+
+        return learned.variable(block, self.scale or block.scale, self.learn, make)
+
+    def start(self, block: Block, weights: np.ndarray) -> Mapping[str, np.ndarray]:
+        return learned.start(block, self.scale or block.scale, self.learn, weights)
 
     def suggested(self) -> bool:
         return self.scale is None
@@ -43,4 +53,4 @@ class Normal(BuiltinPrior):
         return self.scale or suggested
 
     def rough(self) -> str | None:
-        return LEARNED if self.learn else None
+        return "a learned scale has no joint mode with its weights" if self.learn else None

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from bnnzoo.inference.target import Mixture
-from bnnzoo.runtime import checks
 from bnnzoo.runtime.spec import Spec
 
 
@@ -25,6 +24,8 @@ class Block:
         A prior SD that the library suggests, as a scalar tensor.
     bias
         Whether it holds biases or intercepts.
+    deep
+        Whether the model has Bayesian hidden layers, so that the data say little about any one weight.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Block:
     shape: tuple[int, ...]
     scale: Any
     bias: bool
+    deep: bool = False
 
 
 class Prior(Protocol):
@@ -63,23 +65,3 @@ class BuiltinPrior(Spec):
     def mixture(self, names: tuple[str, ...]) -> Mixture | None:
         """The prior's form, if it is a fixed spike-and-slab."""
         return None
-
-    def _check_learn(self) -> None:
-        self._check(checks.choice, "learn", choices=("layer", "unit"))
-
-
-LEARNED = "a learned scale has no joint mode with its weights"
-
-
-def learned_scale(block: Block, median: Any, learn: str | None) -> Any:
-    """`median` itself, or a log-normal scale around it for the layer, or for each unit that feeds it.
-
-    Biases are too few to learn a scale from, so they keep `median`.
-    """
-    import pymc as pm
-
-    if learn is None or block.bias:
-        return median
-    dims = block.dims[:1] if learn == "unit" else None
-    scale = pm.LogNormal(f"{block.name}_scale", pm.math.log(median), 1.0, dims=dims)
-    return scale[:, None] if dims and len(block.dims) == 2 else scale

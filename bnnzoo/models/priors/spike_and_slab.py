@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bnnzoo.inference.target import Mixture
-from bnnzoo.models.priors.protocol import Block, BuiltinPrior, learned_scale
+from bnnzoo.models.priors import learned
+from bnnzoo.models.priors.protocol import Block, BuiltinPrior
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 
@@ -44,7 +45,7 @@ class SpikeAndSlab(BuiltinPrior):
     def __post_init__(self) -> None:
         self._check(checks.positive, "slab", "spike")
         self._check(checks.probability, "inclusion")
-        self._check_learn()
+        self._check(checks.choice, "learn", choices=learned.CHOICES)
         if not _NARROWEST * self.slab <= self.spike * (1 + 1e-9) or self.spike >= self.slab:
             raise InputError(
                 f"spike must be below slab and at least {_NARROWEST:g} of it, where rounding still leaves "
@@ -54,16 +55,23 @@ class SpikeAndSlab(BuiltinPrior):
     def variable(self, block: Block) -> Any:
         import pymc as pm
 
-        # A factor for each unit would shrink its slab to a spike, and leave inclusion without a meaning.
-        factor, weight = learned_scale(block, 1.0, self.learn and "layer"), self.inclusion
+        weight = self.inclusion
         if self.learn and not block.bias:
             dims = block.dims[:1] if self.learn == "unit" else None
             weight = pm.Beta(f"{block.name}_inclusion", 2 * weight, 2 * (1 - weight), dims=dims)
             weight = weight[:, None] if dims and len(block.dims) == 2 else weight
-        parameters = (weight, self.slab * factor, self.spike * factor)
-        return pm.CustomDist(
-            block.name, *parameters, logp=_logp, random=_random, shape=block.shape, dims=block.dims
-        )
+
+        def make(name: str, factor: Any) -> Any:
+            parameters = (weight, self.slab * factor, self.spike * factor)
+            return pm.CustomDist(
+                name, *parameters, logp=_logp, random=_random, shape=block.shape, dims=block.dims
+            )
+
+        # A factor for each unit would shrink its slab to a spike, and leave inclusion without a meaning.
+        return learned.variable(block, 1.0, self.learn and "layer", make)
+
+    def start(self, block: Block, weights: np.ndarray) -> Mapping[str, np.ndarray]:
+        return learned.start(block, 1.0, self.learn and "layer", weights)
 
     def inclusion_probability(self, name: str, draws: Mapping[str, np.ndarray]) -> np.ndarray:
         """P(slab given the weight) for each draw of a block, from draws of shape (draws, ...)."""
@@ -71,13 +79,13 @@ class SpikeAndSlab(BuiltinPrior):
 
         weights = draws[name]
 
-        def learned(part: str, fixed: float) -> np.ndarray:
+        def drawn(part: str, fixed: float) -> np.ndarray:
             values = np.asarray(draws.get(f"{name}_{part}", fixed))
             return values.reshape(values.shape + (1,) * (weights.ndim - values.ndim))
 
-        squares = (weights / learned("scale", 1.0)) ** 2
+        squares = (weights / drawn("scale", 1.0)) ** 2
         odds = math.log(self.spike / self.slab) + 0.5 * squares * (self.spike**-2 - self.slab**-2)
-        return expit(logit(learned("inclusion", self.inclusion)) + odds)
+        return expit(logit(drawn("inclusion", self.inclusion)) + odds)
 
     def suggested(self) -> bool:
         return False
