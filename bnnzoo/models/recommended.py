@@ -16,6 +16,7 @@ from bnnzoo.models.likelihoods.heteroscedastic import Heteroscedastic
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.models.posterior import Posterior
+from bnnzoo.models.priors.normal import Normal
 from bnnzoo.runtime.errors import DataWarning, InputError
 from bnnzoo.runtime.progress import say
 from bnnzoo.runtime.spec import Spec
@@ -55,7 +56,9 @@ class Recommended(Spec):
         if len(data.y) > _MOST_FOR_A_FULL_NETWORK:
             return CrossFit(LastLayer(MLP((64, 64)), likelihood=likelihood), repeats=1), Laplace(draws=500)
         backend = MCLMC(chains=10, tune=2_000, draws=100, thin=25, ensemble=True)
-        return FullNetwork(MLP((16, 16), "tanh"), likelihood=likelihood), backend
+        # A fixed scale caps the log odds, which leaves well-separated classes too uncertain.
+        prior = Normal() if data.task == "numbers" else Normal(learn="layer")
+        return FullNetwork(MLP((16, 16), "tanh"), prior=prior, likelihood=likelihood), backend
 
     def fit(
         self,
