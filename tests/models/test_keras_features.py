@@ -118,7 +118,7 @@ def test_own_layers_are_passed_to_load_and_a_lambda_is_refused_at_save(tmp_path)
 def test_a_bayesian_last_layer_on_a_convolutional_network_for_digits():
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
-    images, labels = digits.images[order, :, :, None] / 16, digits.target[order]
+    images, labels = digits.images[order, :, :, None] / 16, digits.target[order].astype("int32")
     train, last, test = slice(0, 700), slice(700, 1400), slice(1400, None)
     with keras_scope(0):
         body = [layers.Conv2D(16, 3, activation="relu"), layers.Flatten(), layers.Dense(24, "relu")]
