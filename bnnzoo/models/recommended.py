@@ -1,7 +1,7 @@
 """The model that needs no settings."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from bnnzoo.data.dataset import encode
@@ -56,8 +56,9 @@ class Recommended(Spec):
         if len(data.y) > _MOST_FOR_A_FULL_NETWORK:
             return CrossFit(LastLayer(MLP((64, 64)), likelihood=likelihood), repeats=1), Laplace(draws=500)
         backend = MCLMC(chains=10, tune=2_000, draws=100, thin=25, ensemble=True)
-        # A fixed scale caps the log odds, which leaves well-separated classes too uncertain.
-        prior = Normal() if data.task == "numbers" else Normal(learn="layer")
+        prior = Normal()
+        if data.task != "numbers":  # a fixed scale or long steps leave well-separated classes too uncertain
+            prior, backend = Normal(learn="layer"), replace(backend, energy_variance=0.01)
         return FullNetwork(MLP((16, 16), "tanh"), prior=prior, likelihood=likelihood), backend
 
     def fit(

@@ -82,12 +82,14 @@ def sample(options: MCLMC, target: Target, seed: int, progress: bool) -> xr.Data
             tree = to_tree(density, whitened.positions(geometry, records["z"]), stats)
 
     problems = []
-    if (failed := records["failures"].mean()) > 0.05:
-        problems.append(
-            f"{failed:.0%} of MCLMC's steps were unstable and had to be undone. "
-            "Lower energy_variance, raise tune, or use NUTS()."
-        )
     notes = ["MCLMC has no accept step, so its draws carry a bias that grows with energy_variance."]
+    if (failed := records["failures"].mean()) > 0.05:
+        undone = f"{failed:.0%} of MCLMC's steps were unstable and had to be undone."
+        # An ensemble's steps keep growing until some fail, so near a cliff it settles at about 6%.
+        if options.ensemble and failed <= 0.2:
+            notes.append(undone)
+        else:
+            problems.append(f"{undone} Lower energy_variance, raise tune, or use NUTS().")
     kind: Kind = "ensemble" if options.ensemble else "markov"
     return Report("MCLMC (unadjusted, approximate)", kind, problems, notes, watch.seconds, seed).attach(tree)
 
