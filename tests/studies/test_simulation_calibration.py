@@ -80,10 +80,11 @@ both_priors = pytest.mark.parametrize("prior", [bz.priors.Normal(1.0), bz.priors
 @both_priors
 @pytest.mark.parametrize(("backend", "factor"), [(bz.Metropolis, 1), (bz.NUTS, 1), (bz.Metropolis, 0.8)])
 def test_samplers_pass_on_frozen_features_unless_their_sd_is_cut(prior, backend, factor):
-    assert on_frozen_features(prior, narrowed(backend, factor)).passed == (factor == 1)
+    short = narrowed(backend, factor, draws=300, chains=2)  # ranks use at most 400 draws
+    assert on_frozen_features(prior, short).passed == (factor == 1)
 
 
 @pytest.mark.slow
 @both_priors
 def test_mean_field_is_not_the_posterior_of_correlated_features(prior):
-    assert not on_frozen_features(prior, bz.ADVI()).passed
+    assert not on_frozen_features(prior, bz.ADVI(draws=400)).passed
