@@ -56,9 +56,10 @@ COVERING = [
     ("full-network", "normal-by-unit", "poisson", "mclmc"),
     ("full-network", "normal", "student-t", "laplace"),
 ]
+# The model varies fastest, so that a cross-fit finds the last layer's code compiled.
 ALL = [
-    pytest.param(*case, marks=() if case in COVERING else pytest.mark.slow)
-    for case in itertools.product(MODELS, PRIORS, LIKELIHOODS, BACKENDS)
+    pytest.param(model, *rest, marks=() if (model, *rest) in COVERING else pytest.mark.slow)
+    for *rest, model in itertools.product(PRIORS, LIKELIHOODS, BACKENDS, MODELS)
 ]
 
 

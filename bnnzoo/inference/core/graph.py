@@ -151,7 +151,8 @@ def _to_jax(inputs: Sequence[Any], outputs: Sequence[Any], data: Sequence[Any]) 
         graph = FunctionGraph([*inputs, *arguments], frozen, clone=True)
         # JAX would drop PyMC's parameter checks, so turn them into a density of zero first.
         in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
-        JAX.optimizer.rewrite(graph)
+        # That rewrite would turn a network's layers round again, which makes its gradient slower.
+        JAX.excluding("local_lift_transpose_through_dot").optimizer.rewrite(graph)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Skipping")  # checks of shapes, which JAX makes itself
             return jax_funcify(graph)

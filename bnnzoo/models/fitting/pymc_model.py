@@ -62,10 +62,11 @@ def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) ->
             _check_added(model, block.name, prior)
 
         *hidden, (weights, intercept) = itertools.batched(variables, 2)
-        units = held["X"]
+        # Units by rows, since a loop over many rows vectorises better than one over a few units.
+        units = held["X"].T
         for (w, b), activation in zip(hidden, design.activations, strict=True):
-            units = ACTIVATIONS[activation](pt, units @ w + b)
-        link = units @ weights
+            units = ACTIVATIONS[activation](pt, w.T @ units + b[:, None])
+        link = pt.dot(weights.T, units).T if hidden else held["X"] @ weights
         scales = Units(*(held["y_units"][i] for i in range(3)))
         if summary:
             link += intercept * held["ones"]
