@@ -9,6 +9,7 @@ import xarray as xr
 
 import bnnzoo as bz
 from bnnzoo.inference.core.density import Density
+from bnnzoo.inference.dynamics.mclmc import judge_undone
 from bnnzoo.models.networks.layers import ACTIVATIONS
 from tests import exact
 
@@ -45,17 +46,40 @@ def test_no_hidden_layer_is_the_conjugate_model():
     exact.assert_moments(exact.coefficients(posterior.idata), mean, np.sqrt(np.diag(covariance)))
 
 
-def test_a_few_weights_match_importance_sampling_from_the_prior(tiny, tiny_fit):
-    _, x, y = tiny
-    w, grid = np.random.default_rng(1).normal(size=(7, 1_000_000, 1)), np.array([-3.0, -0.5, 1.0, 3.0])
+def assert_matches_importance_sampling(posterior, w, x, y):
+    """`w` holds prior draws of the tiny network's seven weights. Returns their importance weights."""
+    grid = np.array([-3.0, -0.5, 1.0, 3.0])
 
     def network(at):
         return w[4] * np.tanh(w[0] * at + w[1]) + w[5] * np.tanh(w[2] * at + w[3]) + w[6]
 
     weights = np.exp(-2 * np.sum((y - network(x)) ** 2, axis=1))
-    mean = np.average(network(grid), 0, weights)
-    sd = np.sqrt(np.average((network(grid) - mean) ** 2, 0, weights))
-    exact.assert_moments(tiny_fit.function(grid).values, mean, sd)
+    exact.assert_moments(posterior.function(grid).values, *weighted_moments(network(grid), weights))
+    return weights
+
+
+def weighted_moments(values, weights):
+    mean = np.average(values, 0, weights)
+    return mean, np.sqrt(np.average((values - mean) ** 2, 0, weights))
+
+
+def test_a_few_weights_match_importance_sampling_from_the_prior(tiny, tiny_fit):
+    w = np.random.default_rng(1).normal(size=(7, 1_000_000, 1))
+    assert_matches_importance_sampling(tiny_fit, w, *tiny[1:])
+
+
+def test_learned_scales_match_importance_sampling_from_the_prior(tiny):
+    prepared, x, y = tiny
+    rng = np.random.default_rng(1)
+    w, logs = 0.5 * rng.normal(size=(7, 1_000_000, 1)), rng.normal(size=(2, 1_000_000, 1))
+    w[[0, 2]] *= np.exp(logs[0])
+    w[[4, 5]] *= np.exp(logs[1])
+    learning = prepared.with_prior(bz.priors.Normal(0.5, learn="layer"))
+    posterior = learning.infer(bz.NUTS(draws=2000, tune=500, target_accept=0.99), seed=1)
+    weights = assert_matches_importance_sampling(posterior, w, x, y)
+    for name, values in zip(("weights_1_scale", "weights_scale"), logs, strict=True):
+        drawn = np.log(posterior.idata["posterior"][name].values / 0.5)
+        exact.assert_moments(drawn, *weighted_moments(values, weights))
 
 
 @pytest.mark.slow
@@ -177,3 +201,13 @@ def test_a_learned_scale_does_not_collapse_under_an_unadjusted_sampler():
     backend = bz.MCLMC(chains=2, tune=2000, draws=100, thin=25, ensemble=True)
     posterior = model.fit(*problem.sample(500, seed=0), inference=backend, seed=0)
     assert posterior.log_density(*problem.sample(3000, seed=9)).mean() > np.log(0.5) + 0.05
+
+
+@pytest.mark.parametrize(
+    ("share", "ensemble", "verdict"),
+    [(0.04, False, ""), (0.06, False, "problem"), (0.06, True, "note"), (0.21, True, "problem")],
+)
+def test_undone_steps_flag_a_chain_sooner_than_an_ensemble(share, ensemble, verdict):
+    problems, notes = judge_undone(share, ensemble)
+    assert (bool(problems), bool(notes)) == (verdict == "problem", verdict == "note")
+    assert all(f"{share:.0%} of MCLMC's steps" in sentence for sentence in problems + notes)

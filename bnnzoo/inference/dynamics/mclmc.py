@@ -81,17 +81,22 @@ def sample(options: MCLMC, target: Target, seed: int, progress: bool) -> xr.Data
             stats = {name: records[name] for name in ("lp", "step_size", "energy_variance")}
             tree = to_tree(density, whitened.positions(geometry, records["z"]), stats)
 
-    problems = []
-    notes = ["MCLMC has no accept step, so its draws carry a bias that grows with energy_variance."]
-    if (failed := records["failures"].mean()) > 0.05:
-        undone = f"{failed:.0%} of MCLMC's steps were unstable and had to be undone."
-        # An ensemble's steps keep growing until some fail, so near a cliff it settles at about 6%.
-        if options.ensemble and failed <= 0.2:
-            notes.append(undone)
-        else:
-            problems.append(f"{undone} Lower energy_variance, raise tune, or use NUTS().")
+    problems, undone = judge_undone(records["failures"].mean(), options.ensemble)
+    bias = "MCLMC has no accept step, so its draws carry a bias that grows with energy_variance."
+    notes = [bias, *undone]
     kind: Kind = "ensemble" if options.ensemble else "markov"
     return Report("MCLMC (unadjusted, approximate)", kind, problems, notes, watch.seconds, seed).attach(tree)
+
+
+def judge_undone(share: float, ensemble: bool) -> tuple[list[str], list[str]]:
+    """The problems and the notes of a run in which this share of the steps was undone."""
+    if share <= 0.05:
+        return [], []
+    undone = f"{share:.0%} of MCLMC's steps were unstable and had to be undone."
+    # An ensemble's steps keep growing until some fail, so near a cliff it settles at about 6%.
+    if ensemble and share <= 0.2:
+        return [], [undone]
+    return [f"{undone} Lower energy_variance, raise tune, or use NUTS()."], []
 
 
 def _step(graph: Graph, key: jax.Array, state: State, settings: State, data: Data) -> State:
