@@ -39,6 +39,7 @@ markdown_extensions:
   - pymdownx.highlight
   - pymdownx.arithmatex: { generic: true }
   - toc: { permalink: true }
+extra_css: [manual.css]
 extra_javascript:
   - https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-mml-chtml.js
 plugins:
