@@ -30,13 +30,16 @@ def post():
 
 @pytest.fixture
 def no_training(monkeypatch):
-    """Any training fails the test."""
-    monkeypatch.setattr(
-        "bnnzoo.models.networks.training.keras_scope", lambda *_: pytest.fail("training started")
-    )
+    """Any training fails the test, even with a trainer that another test has compiled."""
+    for step in ("keras_scope", "_first_weights"):
+        monkeypatch.setattr(
+            f"bnnzoo.models.networks.training.{step}", lambda *_: pytest.fail("training started")
+        )
 
 
-def test_the_guard_against_training_can_fail(no_training):
+def test_the_guard_against_training_can_fail(request):
+    bz.LastLayer().fit(X, Y, inference=bz.Laplace(), seed=1, progress=False)
+    request.getfixturevalue("no_training")
     with pytest.raises(pytest.fail.Exception, match="training started"):
         bz.LastLayer().fit(X, Y, progress=False)
 
