@@ -114,9 +114,11 @@ def test_constant_and_duplicated_columns_do_no_harm(post):
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e9, 0), (1e-9, 0), (1, 1e9)])
-def test_the_units_of_y_change_only_the_units_of_the_result(post, scale, shift):
-    result = fit(X, scale * Y + shift).predict(X)
-    np.testing.assert_allclose((result - shift) / scale, post.predict(X), atol=1e-3)
+def test_the_units_of_y_change_only_the_units_of_the_result(scale, shift):
+    # Rounding can flip an eigenvector's sign, so the draws agree in law, but not one by one.
+    plain, moved = (fit(X, y, draws=200_000).predict(X) for y in (Y, scale * Y + shift))
+    np.testing.assert_allclose((moved["mean"] - shift) / scale, plain["mean"], atol=3e-3)
+    np.testing.assert_allclose((moved - shift) / scale, plain, atol=0.02)
 
 
 def test_more_columns_than_rows_give_wide_intervals_that_cover():
