@@ -42,31 +42,51 @@ def steps(options: Options) -> Figures:
         )
 
 
+def _race(split: splits.Split, tiny: bool) -> dict[str, float]:
+    """Both samplers on one split. A first fit leaves ours compiled."""
+    model = bz.FullNetwork(bz.MLP((16, 16)))
+    fit = partial(model.fit, split.X, split.y, inference=_nuts(tiny), progress=False)
+    compiling = fit(seed=0).timings["compile"]
+    ours, seconds = timed(partial(fit, seed=1))
+    theirs = stock.pm_sample(model.prepare(split.X, split.y, seed=1), tiny)
+    return {
+        "seconds": seconds,
+        "their_seconds": theirs.seconds,
+        "compiling": compiling,
+        "their_compiling": theirs.compiling,
+        "rhat": ours.diagnostics.rhat,
+        "their_rhat": theirs.result.diagnostics.rhat,
+        "density": ours.log_density(split.X_test, split.y_test).mean(),
+        "their_density": theirs.result.log_density(split.X_test, split.y_test).mean(),
+    }
+
+
 def yacht(options: Options) -> Figures:
-    """NUTS against pm.sample on the same 16 x 16 model, on the first standard split of yacht.csv."""
+    """NUTS against pm.sample on the same 16 x 16 model, on the first ten standard splits of yacht.csv."""
     if options.data is None:
         print("Skipped: name the folder that holds yacht.csv with --data.")
         return
-    (split,) = splits.standard_splits(*splits.read(options.data, "yacht"), 1)
-    model = bz.FullNetwork(bz.MLP((16, 16)))
-    fit = partial(model.fit, split.X, split.y, inference=_nuts(options.tiny), progress=False)
-    compiling = fit(seed=0).timings["compile"]
-    posterior, seconds = timed(partial(fit, seed=1))
-    theirs = stock.pm_sample(model.prepare(split.X, split.y, seed=1), options.tiny)
+    chosen = splits.standard_splits(*splits.read(options.data, "yacht"), 2 if options.tiny else 10)
+    races = pd.DataFrame([_race(split, options.tiny) for split in chosen])
+    mean, gains = races.mean(), (races["density"] - races["their_density"]).to_numpy()
     yield Figure.speedup(
         "NUTS",
-        seconds,
-        theirs.seconds,
+        mean["seconds"],
+        mean["their_seconds"],
         at_least=5,
-        compile_ours=compiling,
-        compile_baseline=theirs.compiling,
-        note=f"R-hat {posterior.diagnostics.rhat:.2f} against {theirs.result.diagnostics.rhat:.2f}",
+        compile_ours=races["compiling"].iloc[0],
+        compile_baseline=races["their_compiling"].iloc[0],
+        note=f"mean R-hat {mean['rhat']:.2f} against {mean['their_rhat']:.2f}",
     )
-    ours, baseline = (each.log_density(split.X_test, split.y_test) for each in (posterior, theirs.result))
-    gain, error = bz.scores.mean_and_error(ours - baseline)
-    note = f"paired standard error {error:.3f} over {len(ours)} rows"
+    gain, error = bz.scores.mean_and_error(gains)
+    note = f"paired standard error {error:.3f}; by split: {' '.join(f'{each:+.2f}' for each in gains)}"
     yield Figure(
-        "gain in log density", gain, at_least=0, ours=ours.mean(), baseline=baseline.mean(), note=note
+        "gain in log density",
+        gain,
+        at_least=0,
+        ours=mean["density"],
+        baseline=mean["their_density"],
+        note=note,
     )
 
 
