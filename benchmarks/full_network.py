@@ -1,5 +1,6 @@
 """Full networks: Bayes-by-Backprop and NUTS against stock PyMC, and their accuracy on the sinusoid."""
 
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -18,6 +19,9 @@ BRULAND = bz.FullNetwork(
     likelihood=bz.likelihoods.Gaussian(1.0),
     standardize=False,
 )
+YACHT = bz.FullNetwork(bz.MLP((16, 16)))
+# The best of twelve settings of like cost, on validation rows inside the training rows of splits 11 to 20.
+SHORT_CHAINS = bz.NUTS(chains=12, tune=170, draws=60)
 
 
 def _nuts(tiny: bool) -> bz.NUTS:
@@ -42,23 +46,18 @@ def steps(options: Options) -> Figures:
         )
 
 
-def _race(split: splits.Split, tiny: bool) -> dict[str, float]:
-    """Both samplers on one split. A first fit leaves ours compiled."""
-    model = bz.FullNetwork(bz.MLP((16, 16)))
-    fit = partial(model.fit, split.X, split.y, inference=_nuts(tiny), progress=False)
+def _held_out(run: stock.Run, split: splits.Split) -> dict[str, float]:
+    density = run.result.log_density(split.X_test, split.y_test).mean()
+    rhat = run.result.diagnostics.rhat
+    return {"seconds": run.seconds, "compiling": run.compiling, "rhat": rhat, "density": density}
+
+
+def _our_nuts(split: splits.Split, backend: bz.NUTS) -> stock.Run:
+    """A warm fit, with the compiling of the cold one before it."""
+    fit = partial(YACHT.fit, split.X, split.y, inference=backend, progress=False)
     compiling = fit(seed=0).timings["compile"]
-    ours, seconds = timed(partial(fit, seed=1))
-    theirs = stock.pm_sample(model.prepare(split.X, split.y, seed=1), tiny)
-    return {
-        "seconds": seconds,
-        "their_seconds": theirs.seconds,
-        "compiling": compiling,
-        "their_compiling": theirs.compiling,
-        "rhat": ours.diagnostics.rhat,
-        "their_rhat": theirs.result.diagnostics.rhat,
-        "density": ours.log_density(split.X_test, split.y_test).mean(),
-        "their_density": theirs.result.log_density(split.X_test, split.y_test).mean(),
-    }
+    posterior, seconds = timed(partial(fit, seed=1))
+    return stock.Run(seconds, compiling, posterior)
 
 
 def yacht(options: Options) -> Figures:
@@ -66,28 +65,35 @@ def yacht(options: Options) -> Figures:
     if options.data is None:
         print("Skipped: name the folder that holds yacht.csv with --data.")
         return
-    chosen = splits.standard_splits(*splits.read(options.data, "yacht"), 2 if options.tiny else 10)
-    races = pd.DataFrame([_race(split, options.tiny) for split in chosen])
-    mean, gains = races.mean(), (races["density"] - races["their_density"]).to_numpy()
-    yield Figure.speedup(
-        "NUTS",
-        mean["seconds"],
-        mean["their_seconds"],
-        at_least=5,
-        compile_ours=races["compiling"].iloc[0],
-        compile_baseline=races["their_compiling"].iloc[0],
-        note=f"mean R-hat {mean['rhat']:.2f} against {mean['their_rhat']:.2f}",
-    )
-    gain, error = bz.scores.mean_and_error(gains)
-    note = f"paired standard error {error:.3f}; by split: {' '.join(f'{each:+.2f}' for each in gains)}"
-    yield Figure(
-        "gain in log density",
-        gain,
-        at_least=0,
-        ours=mean["density"],
-        baseline=mean["their_density"],
-        note=note,
-    )
+    backends = {"default": _nuts(options.tiny)} | ({} if options.tiny else {"12 short chains": SHORT_CHAINS})
+    scores = defaultdict(list)
+    for split in splits.standard_splits(*splits.read(options.data, "yacht"), 2 if options.tiny else 10):
+        for name, backend in backends.items():
+            scores[name].append(_held_out(_our_nuts(split, backend), split))
+        prepared = YACHT.prepare(split.X, split.y, seed=1)
+        scores["stock"].append(_held_out(stock.pm_sample(prepared, options.tiny), split))
+    theirs = pd.DataFrame(scores["stock"])
+    for name in backends:
+        ours = pd.DataFrame(scores[name])
+        yield Figure.speedup(
+            f"NUTS, {name}",
+            ours["seconds"].mean(),
+            theirs["seconds"].mean(),
+            at_least=5,
+            compile_ours=ours["compiling"].iloc[0],
+            compile_baseline=theirs["compiling"].iloc[0],
+            note=f"mean R-hat {ours['rhat'].mean():.2f} against {theirs['rhat'].mean():.2f}",
+        )
+        gains = (ours["density"] - theirs["density"]).to_numpy()
+        gain, error = bz.scores.mean_and_error(gains)
+        yield Figure(
+            f"gain in log density, {name}",
+            gain,
+            at_least=0,
+            ours=ours["density"].mean(),
+            baseline=theirs["density"].mean(),
+            note=f"paired standard error {error:.3f}; by split: {' '.join(f'{g:+.2f}' for g in gains)}",
+        )
 
 
 def _scored(n: int, backend: bz.ADVI | bz.NUTS, tiny: bool) -> pd.DataFrame:
