@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import bnnzoo as bz
+from bnnzoo.inference.core.gaussian import scaled_spectrum
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(60, 4)), columns=["a", "b", "c", "kg/m³"])
@@ -114,11 +115,15 @@ def test_constant_and_duplicated_columns_do_no_harm(post):
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e9, 0), (1e-9, 0), (1, 1e9)])
-def test_the_units_of_y_change_only_the_units_of_the_result(scale, shift):
-    # Rounding can flip an eigenvector's sign, so the draws agree in law, but not one by one.
-    plain, moved = (fit(X, y, draws=200_000).predict(X) for y in (Y, scale * Y + shift))
-    np.testing.assert_allclose((moved["mean"] - shift) / scale, plain["mean"], atol=3e-3)
-    np.testing.assert_allclose((moved - shift) / scale, plain, atol=0.02)
+def test_the_units_of_y_change_only_the_units_of_the_result(monkeypatch, scale, shift):
+    def signed(matrix):
+        """Rounding can flip an eigenvector's sign, which keeps the law but changes each draw."""
+        units, values, vectors = scaled_spectrum(matrix)
+        return units, values, vectors * np.sign(np.sqrt(np.arange(1, len(values) + 1)) @ vectors)
+
+    monkeypatch.setattr("bnnzoo.inference.core.gaussian.scaled_spectrum", signed)
+    result = fit(X, scale * Y + shift).predict(X)
+    np.testing.assert_allclose((result - shift) / scale, fit(X, Y).predict(X), atol=1e-3)
 
 
 def test_more_columns_than_rows_give_wide_intervals_that_cover():
