@@ -1,21 +1,19 @@
-"""Compiled programs on disk, so that a new process need not compile them again.
+"""JAX's persistent cache of compiled programs, switched on while one of ours compiles."""
 
-JAX's own disk cache is a setting of the whole process, is unbounded by default, and never replaces a
-truncated entry. Entries here are written atomically and carry a checksum, so workers need no lock.
-"""
-
-import hashlib
 import os
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+import jax
+from jax.experimental.compilation_cache import compilation_cache
 from platformdirs import user_cache_path
 
-from bnnzoo.runtime.files import atomic
-
 MAX_BYTES = 1 << 30
-_SUFFIX = ".xla"
-_CHECKSUM = hashlib.sha256().digest_size
+_UNBOUNDED = -1
+_RELEASED_ENTRIES = "[0-9a-f]" * 64 + ".xla"  # written by 0.1.0, and holding users' data
 
 
 def folder() -> Path | None:
@@ -26,35 +24,40 @@ def folder() -> Path | None:
     return Path(chosen).expanduser() if chosen else user_cache_path("bnnzoo")
 
 
-def read(key: str) -> bytes | None:
-    """The entry under `key`, or None if it is absent, damaged or another user's."""
-    if (root := folder()) is None:
-        return None
-    path = root / (key + _SUFFIX)
+@contextmanager
+def disk_cache() -> Iterator[None]:
+    """Compile through the cache, and leave JAX's settings as they were. A user's own settings win."""
+    root, settings = folder(), {}
+    if root is not None:
+        _tidy(root)
+    if root is not None and not jax.config.jax_compilation_cache_dir:
+        size = jax.config.jax_compilation_cache_max_size
+        settings = {
+            "jax_compilation_cache_dir": str(root / "jax"),
+            "jax_compilation_cache_max_size": MAX_BYTES if size == _UNBOUNDED else size,
+            "jax_persistent_cache_min_compile_time_secs": 0.0,
+        }
+    before = {name: getattr(jax.config, name) for name in settings}
+    _apply(settings)
     try:
-        # An entry is machine code, so only the user's own may run.
-        if hasattr(os, "getuid") and path.stat().st_uid != os.getuid():
-            return None
-        stored = path.read_bytes()
-    except OSError:
-        return None
-    with suppress(OSError):
-        os.utime(path)
-    payload = stored[_CHECKSUM:]
-    return payload if hashlib.sha256(payload).digest() == stored[:_CHECKSUM] else None
+        with warnings.catch_warnings():
+            # A damaged entry or a full disk costs only a compile.
+            warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+            yield
+    finally:
+        _apply(before)
 
 
-def write(key: str, payload: bytes) -> None:
-    """Store an entry, and drop the least recently used past `MAX_BYTES`. A failure costs only speed."""
-    if (root := folder()) is None:
-        return
+def _apply(settings: Mapping[str, Any]) -> None:
+    for name, value in settings.items():
+        jax.config.update(name, value)
+    if settings:
+        compilation_cache.reset_cache()
+
+
+def _tidy(root: Path) -> None:
+    """Make the folder, private since its entries are machine code, and delete those of the old format."""
     with suppress(OSError):
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with atomic(root / (key + _SUFFIX)) as scratch:
-            scratch.write_bytes(hashlib.sha256(payload).digest() + payload)
-        entries = [(path.stat(), path) for path in root.glob(f"[!.]*{_SUFFIX}")]
-        used = 0
-        for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-            used += stat.st_size
-            if used > MAX_BYTES:
-                path.unlink(missing_ok=True)
+        (root / "jax").mkdir(mode=0o700, parents=True, exist_ok=True)
+        for entry in root.glob(_RELEASED_ENTRIES):
+            entry.unlink()

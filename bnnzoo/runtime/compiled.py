@@ -1,25 +1,15 @@
 """JAX functions that compile once per shape, at a fixed precision, on any thread."""
 
-import hashlib
-import os
-import pickle
-import platform
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import serialize_executable
 
-from bnnzoo.runtime import cache as disk
+from bnnzoo.runtime.cache import disk_cache
 from bnnzoo.runtime.clock import compiling
 from bnnzoo.runtime.seeds import derive
-
-_MAX_PROGRAM_CHARACTERS = 4_000_000  # a longer program holds someone's data as constants
 
 
 class Compiled:
@@ -60,21 +50,8 @@ class Compiled:
             # PyTensor graphs ask for 64 bits by name, also where 32 were chosen on purpose.
             warnings.filterwarnings("ignore", "Explicitly requested dtype")
             lowered = jax.jit(self._function).lower(*arguments)
-        text = lowered.as_text()
-        if len(text) > _MAX_PROGRAM_CHARACTERS:
+        with disk_cache():
             return lowered.compile(_options())
-        # The text leaves out arguments that go unused, but a program still checks their shapes.
-        shapes = [(leaf.shape, leaf.dtype.name) for leaf in jax.tree.leaves(arguments)]
-        key = hashlib.sha256(f"{_machine()}{shapes}{lowered.in_tree}{text}".encode()).hexdigest()
-        if (stored := disk.read(key)) is not None:
-            with suppress(Exception):  # whatever is wrong with an entry, compiling mends it
-                return serialize_executable.deserialize_and_load(
-                    pickle.loads(stored), lowered.in_tree, lowered.out_tree, None, jax.devices()[:1]
-                )
-        program = lowered.compile(_options())
-        with suppress(Exception):  # not every program can be serialised, one with callbacks for instance
-            disk.write(key, pickle.dumps(serialize_executable.serialize(program)[0]))
-        return program
 
 
 def random_key(seed: int, *labels: str | int) -> np.ndarray:
@@ -91,15 +68,3 @@ def on_device[T](arrays: T, *, x64: bool) -> T:
 def _options() -> dict[str, Any]:
     # Chains already fill the cores, and a sum split over threads would depend on their number.
     return {"xla_cpu_multi_thread_eigen": False} if jax.default_backend() == "cpu" else {}
-
-
-@cache
-def _machine() -> str:
-    """All that a compiled program depends on besides its text."""
-    features = platform.processor()
-    with suppress(OSError, StopIteration):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        features = next(line for line in lines if line.startswith(("flags", "Features")))
-    device = jax.devices()[0]
-    software = (jax.__version__, jax.lib.__version__, os.environ.get("XLA_FLAGS"), _options())
-    return repr((software, device.client.platform_version, device.device_kind, platform.machine(), features))
