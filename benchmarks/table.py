@@ -15,7 +15,7 @@ import bnnzoo as bz
 from benchmarks import RESULTS
 from bnnzoo.runtime.files import atomic
 from bnnzoo.runtime.threads import cores
-from bnnzoo.studies.report.tables import text
+from bnnzoo.studies.common.tables import text
 
 
 @dataclass(frozen=True)

@@ -18,22 +18,22 @@ from .models.ensembles import Bootstrap as Bootstrap
 from .models.ensembles import DeepEnsemble as DeepEnsemble
 from .models.full_network import FullNetwork as FullNetwork
 from .models.last_layer import LastLayer as LastLayer
+from .models.loading import load as load
 from .models.loo import compare_loo as compare_loo
 from .models.networks.keras_features import KerasFeatures as KerasFeatures
 from .models.networks.mlp import MLP as MLP
-from .models.posterior import Posterior as Posterior
+from .models.posterior.posterior import Posterior as Posterior
 from .models.recommended import Recommended as Recommended
-from .models.storage import load as load
 from .runtime.errors import BnnzooError as BnnzooError
 from .runtime.errors import ConvergenceWarning as ConvergenceWarning
 from .runtime.errors import DataWarning as DataWarning
 from .runtime.errors import FitError as FitError
 from .runtime.errors import InputError as InputError
-from .studies.comparison import compare as compare
-from .studies.methods import Method as Method
+from .studies.compare.comparison import compare as compare
+from .studies.design.methods import Method as Method
 from .studies.results import load_study as load_study
-from .studies.simulation_calibration import sbc as sbc
+from .studies.sbc import sbc as sbc
 from .studies.study import Study as Study
-from .studies.tuning import tune as tune
+from .studies.tune.tuning import tune as tune
 
 __version__: str

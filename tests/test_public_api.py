@@ -22,10 +22,10 @@ LISTING = Path(__file__).with_name("public_api.txt")
 RETURNED = [
     "bnnzoo.evaluation.diagnostics.Diagnostics",
     "bnnzoo.models.prepared.Prepared",
-    "bnnzoo.studies.comparison.Comparison",
+    "bnnzoo.studies.compare.comparison.Comparison",
     "bnnzoo.studies.results.StudyResults",
-    "bnnzoo.studies.simulation_calibration.SBC",
-    "bnnzoo.studies.tuning.Tuning",
+    "bnnzoo.studies.sbc.SBC",
+    "bnnzoo.studies.tune.tuning.Tuning",
 ]
 
 

@@ -18,7 +18,7 @@ from benchmarks import RESULTS, ROOT
 from benchmarks.tables import methods, splits, summary
 from benchmarks.tables.plot import accuracy_against_time
 from bnnzoo.runtime.files import atomic
-from bnnzoo.studies.report.tables import text
+from bnnzoo.studies.common.tables import text
 
 
 def _names(words: str) -> list[str]:

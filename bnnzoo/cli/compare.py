@@ -49,7 +49,7 @@ def _writable(folder: str) -> Path:
 def run(args: argparse.Namespace) -> None:
     """Print the comparison, and write its table and report."""
     from bnnzoo.runtime.spreadsheet import write_csv
-    from bnnzoo.studies.comparison import DEFAULT_BACKENDS, compare
+    from bnnzoo.studies.compare.comparison import DEFAULT_BACKENDS, compare
 
     out = _writable(args.out)
     X, y = options.read_xy(args)

@@ -21,14 +21,14 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     """Print each name with one line about it."""
     from bnnzoo.runtime import registry
-    from bnnzoo.studies import design_file, presets, specs
+    from bnnzoo.studies.design import presets, specs, toml_file
 
     groups = {
         heading: {name: cls.__doc__ or "" for name, cls in registry.discover(specs.PACKAGES[kind]).items()}
         for kind, heading in _HEADINGS.items()
     }
     groups["Study methods"] = {name: summary for name, (summary, _) in presets.PRESETS.items()}
-    groups["Studies"] = {name: design_file.read(name)["description"] for name in design_file.built_in()}
+    groups["Studies"] = {name: toml_file.read(name)["description"] for name in toml_file.built_in()}
     width = max(len(name) for group in groups.values() for name in group)
     for heading, group in groups.items():
         print(heading)

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     from bnnzoo.data.encoder import Encoded
     from bnnzoo.data.frames import unique
     from bnnzoo.data.table import Expected
-    from bnnzoo.models.storage import load
+    from bnnzoo.models.loading import load
     from bnnzoo.runtime.spreadsheet import write_csv
 
     prob = probability("--prob", args.prob)

@@ -33,7 +33,8 @@ def run(args: argparse.Namespace) -> None:
 
 def show(results: "StudyResults", prob: float, norm: str) -> None:
     """Print the coverage table, the first reasons for trouble, and where the files are."""
-    from bnnzoo.studies.report import study_tables, tables
+    from bnnzoo.studies.common import tables
+    from bnnzoo.studies.report import study_tables
 
     if results.design["description"]:
         print(results.design["description"], end="\n\n")

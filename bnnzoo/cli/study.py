@@ -58,9 +58,9 @@ def _sizes(text: str | None) -> list[int] | None:
 
 def run(args: argparse.Namespace) -> int:
     """Run the study, and print its coverage table. The status is 1 if no fit succeeded."""
-    from bnnzoo.studies import design_file
+    from bnnzoo.studies.design import toml_file
 
-    path = design_file.locate(args.design)
+    path = toml_file.locate(args.design)
     if args.show:
         print(path.read_text(encoding="utf-8", errors="replace"), end="")
         return 0

@@ -53,6 +53,6 @@ class MCLMC(TargetBackend):
         self._check(checks.choice, "ensemble", choices=(False, True))
 
     def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
-        from bnnzoo.inference.dynamics.mclmc import sample
+        from bnnzoo.inference.chains.mclmc import sample
 
         return sample(self, target.cheapest(), seed, progress)

@@ -58,6 +58,6 @@ class NUTS(TargetBackend):
 
             options = {"draws": self.draws, "tune": self.tune, "target_accept": self.target_accept}
             return stock.sample(target, seed, "NUTS", self.chains, **options)
-        from bnnzoo.inference.dynamics.nuts import sample
+        from bnnzoo.inference.chains.nuts import sample
 
         return sample(self, target.cheapest(), seed, progress)

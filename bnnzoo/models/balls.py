@@ -11,7 +11,7 @@ from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from bnnzoo.models.posterior import Posterior
+    from bnnzoo.models.posterior.posterior import Posterior
 
 
 def credible_ball(

@@ -10,10 +10,10 @@ from bnnzoo.data.splits import split_rows
 from bnnzoo.inference.backend import Backend
 from bnnzoo.models.fitting.options import check_backend
 from bnnzoo.models.last_layer import LastLayer
-from bnnzoo.models.pooled import CrossFitPosterior
-from bnnzoo.models.posterior import Posterior
+from bnnzoo.models.posterior.convergence import announce
+from bnnzoo.models.posterior.pooled import CrossFitPosterior
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.prepared import Prepared
-from bnnzoo.models.results.verdict import announce
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.clock import Stopwatch
 from bnnzoo.runtime.errors import InputError

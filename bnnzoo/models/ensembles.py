@@ -13,8 +13,8 @@ from bnnzoo.models.fitting.starts import trained_start
 from bnnzoo.models.full_network import whole_network
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.networks.mlp import MLP
-from bnnzoo.models.posterior import Posterior
-from bnnzoo.models.results.verdict import announce, judged
+from bnnzoo.models.posterior.convergence import announce, judged
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.clock import Stopwatch
 from bnnzoo.runtime.errors import InputError

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from bnnzoo.models.posterior import Posterior
-from bnnzoo.models.results.groups import rows_fingerprint
+from bnnzoo.models.posterior.groups import rows_fingerprint
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.runtime.errors import InputError
 
 

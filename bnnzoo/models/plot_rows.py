@@ -10,7 +10,7 @@ from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from bnnzoo.models.posterior import Posterior
+    from bnnzoo.models.posterior.posterior import Posterior
 
 _CURVE_POINTS = 300
 

@@ -18,7 +18,7 @@ from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from bnnzoo.models.posterior import Posterior
+    from bnnzoo.models.posterior.posterior import Posterior
 
 _SURFACE_POINTS = 80
 _PRIOR_DRAWS = 1000

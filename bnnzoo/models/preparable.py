@@ -5,7 +5,7 @@ from typing import Any
 
 from bnnzoo.inference.backend import Backend
 from bnnzoo.models.fitting.options import check_backend
-from bnnzoo.models.posterior import Posterior
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.prepared import Monitor, Prepared
 from bnnzoo.runtime import seeds
 

@@ -23,11 +23,11 @@ from bnnzoo.models.fitting.pymc_model import summary_rows
 from bnnzoo.models.fitting.starts import Fitted, linear_start, trained_start
 from bnnzoo.models.fitting.targets import make_target
 from bnnzoo.models.networks.training import Task
-from bnnzoo.models.posterior import Posterior
+from bnnzoo.models.posterior.convergence import announce, judged
+from bnnzoo.models.posterior.groups import prior_posterior
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.priors.normal import Normal
 from bnnzoo.models.priors.protocol import BuiltinPrior, Prior
-from bnnzoo.models.results.groups import prior_posterior
-from bnnzoo.models.results.verdict import announce, judged
 from bnnzoo.runtime import seeds
 from bnnzoo.runtime.clock import Stopwatch, compiling
 from bnnzoo.runtime.errors import InputError

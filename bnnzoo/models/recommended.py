@@ -15,7 +15,7 @@ from bnnzoo.models.last_layer import LastLayer
 from bnnzoo.models.likelihoods.heteroscedastic import Heteroscedastic
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.networks.mlp import MLP
-from bnnzoo.models.posterior import Posterior
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.priors.normal import Normal
 from bnnzoo.runtime.errors import DataWarning, InputError
 from bnnzoo.runtime.progress import say

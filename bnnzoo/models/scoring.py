@@ -11,11 +11,11 @@ from bnnzoo.data.encoder import Encoded
 from bnnzoo.data.target import as_vector
 from bnnzoo.evaluation import calibration, class_scores, scores
 from bnnzoo.evaluation.arrays import as_draws
-from bnnzoo.models.results.draws import log_likelihood
+from bnnzoo.models.posterior.draws import log_likelihood
 from bnnzoo.runtime import checks, seeds
 
 if TYPE_CHECKING:
-    from bnnzoo.models.posterior import Posterior
+    from bnnzoo.models.posterior.posterior import Posterior
 
 _BLOCK = 4_000_000  # Draws times rows held at once.
 _FEWEST_DRAWS = 200  # Of new y, for the CRPS. A small ensemble is sampled again until it has as many.

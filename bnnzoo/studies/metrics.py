@@ -9,9 +9,9 @@ import numpy as np
 from bnnzoo.evaluation import calibration
 from bnnzoo.evaluation.arrays import as_draws
 from bnnzoo.runtime.errors import InputError, unknown
-from bnnzoo.studies.fitting import Data, seed_for
-from bnnzoo.studies.rows import check_metric_name
-from bnnzoo.studies.settings import listed
+from bnnzoo.studies.design.settings import listed
+from bnnzoo.studies.folder.rows import check_metric_name
+from bnnzoo.studies.running.fitter import Data, seed_for
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,14 +13,17 @@ from bnnzoo.evaluation.balls import NORMS
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import DataWarning, InputError, unknown, warn
 from bnnzoo.runtime.spreadsheet import write_csv
-from bnnzoo.studies import record, specs, store, summaries
-from bnnzoo.studies.cases import Case
-from bnnzoo.studies.fitting import Data, Fitter, simulate
-from bnnzoo.studies.methods import Method
+from bnnzoo.studies import summaries
+from bnnzoo.studies.common import tables
+from bnnzoo.studies.design import specs
+from bnnzoo.studies.design.cases import Case
+from bnnzoo.studies.design.methods import Method
+from bnnzoo.studies.design.settings import listed
+from bnnzoo.studies.folder import manifest, store
+from bnnzoo.studies.folder.rows import BALL, CELL, KEY, LEVEL, SUP_BALL, Curves
 from bnnzoo.studies.metrics import function_draws
-from bnnzoo.studies.report import study_page, study_tables, tables
-from bnnzoo.studies.rows import BALL, CELL, KEY, LEVEL, SUP_BALL, Curves
-from bnnzoo.studies.settings import listed
+from bnnzoo.studies.report import study_page, study_tables
+from bnnzoo.studies.running.fitter import Data, Fitter, simulate
 
 if TYPE_CHECKING:
     from bnnzoo.studies.study import Study
@@ -200,5 +203,5 @@ class StudyResults:
         if self._study is None:
             return None
         cells = set(self._table[CELL].drop_duplicates().itertuples(index=False, name=None))
-        record.check(self.design, record.record(self._study.resuming(self.design)), cells, self.folder)
+        manifest.check(self.design, manifest.record(self._study.resuming(self.design)), cells, self.folder)
         return next((item for item in getattr(self._study, kind) if item.name == name), None)

@@ -14,14 +14,16 @@ from bnnzoo.runtime.cluster import DaskPool
 from bnnzoo.runtime.errors import InputError, unknown
 from bnnzoo.runtime.progress import say
 from bnnzoo.runtime.workers import LocalPool
-from bnnzoo.studies import design_file, record, runner, store
 from bnnzoo.studies import problems as built_in
-from bnnzoo.studies import settings as options
-from bnnzoo.studies.cases import as_cases, sizes
+from bnnzoo.studies.design import settings as options
+from bnnzoo.studies.design import toml_file
+from bnnzoo.studies.design.cases import as_cases, sizes
+from bnnzoo.studies.design.presets import PRESETS, as_methods, check_defaults
+from bnnzoo.studies.design.settings import Settings
+from bnnzoo.studies.folder import manifest, store
 from bnnzoo.studies.metrics import as_metrics
-from bnnzoo.studies.presets import PRESETS, as_methods, check_defaults
 from bnnzoo.studies.results import StudyResults
-from bnnzoo.studies.settings import Settings
+from bnnzoo.studies.running import runner
 
 
 class Study:
@@ -106,7 +108,7 @@ class Study:
     @classmethod
     def from_toml(cls, source: str | os.PathLike[str]) -> "Study":
         """The study in a TOML file, or the built-in one of this name."""
-        arguments = design_file.read(source)
+        arguments = toml_file.read(source)
         with options.within(os.fspath(source)):
             return cls(**arguments)
 
@@ -200,7 +202,7 @@ class Study:
             stored, statuses = opened.design(), opened.statuses()
             study = self.resuming(stored)
             done = {key for key, status in statuses.items() if not (retry_failed and status == "failed")}
-            design = record.merge(stored, record.record(study), {key[:3] for key in statuses}, folder)
+            design = manifest.merge(stored, manifest.record(study), {key[:3] for key in statuses}, folder)
             tasks = runner.missing_tasks(study, done)
             if tasks:
                 if stored and statuses and len(design["versions"]) > len(stored["versions"]):
@@ -220,7 +222,7 @@ class Study:
             results.export(report=report)
         return results
 
-    def resuming(self, stored: record.Record | None) -> "Study":
+    def resuming(self, stored: manifest.Record | None) -> "Study":
         """The study as it continues a stored design: with that design's seed, if it was given none."""
         return self.select(seed=stored["seed"]) if stored and self._seed_is_drawn else self
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bnnzoo.evaluation.balls import blowups
-from bnnzoo.studies.rows import BANDS, CELL, KEY, STATUSES, SUP_BALL, TEXTS
+from bnnzoo.studies.folder.rows import BANDS, CELL, KEY, STATUSES, SUP_BALL, TEXTS
 
 SUFFIXES = dict(zip(blowups(2), ("", "_sqrt_ln_n", "_ln_n", "_ln_n_cubed"), strict=True))
 _Z = 1.959963984540054

@@ -6,8 +6,8 @@ import pytest
 
 import bnnzoo as bz
 from bnnzoo.cli.main import main
-from bnnzoo.studies import design_file
-from bnnzoo.studies.presets import PRESETS
+from bnnzoo.studies.design import toml_file
+from bnnzoo.studies.design.presets import PRESETS
 
 DESIGN = """
 problems = ["conjugate", { name = "line", use = "mine.py:line" }]
@@ -83,4 +83,4 @@ def test_list_names_everything(capsys):
     assert main(["list"]) == 0
     listed = {line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith(" ")}
     zoo = {"last-layer", "full-network", "horseshoe", "student-t", "mclmc"}
-    assert listed >= {*zoo, *bz.problems.names(), *PRESETS, *design_file.built_in()}
+    assert listed >= {*zoo, *bz.problems.names(), *PRESETS, *toml_file.built_in()}

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bnnzoo.inference.chains.whitening import windows
 from bnnzoo.inference.core.gaussian import Gaussian
-from bnnzoo.inference.core.whitened import windows
 from bnnzoo.inference.variational.family import balanced_normals
 
 quick = settings(derandomize=True, deadline=None, max_examples=20)

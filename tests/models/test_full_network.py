@@ -8,8 +8,8 @@ import pytest
 import xarray as xr
 
 import bnnzoo as bz
+from bnnzoo.inference.chains.mclmc import judge_undone
 from bnnzoo.inference.core.density import Density
-from bnnzoo.inference.dynamics.mclmc import judge_undone
 from bnnzoo.models.networks.layers import ACTIVATIONS
 from tests import exact
 

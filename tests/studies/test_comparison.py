@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bnnzoo as bz
-from bnnzoo.studies.comparison_table import with_error
+from bnnzoo.studies.compare.table import with_error
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(100, 3)) + 2 * RNG.normal(size=(100, 1)), columns=["a", "b", "c"])

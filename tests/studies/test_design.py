@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import bnnzoo as bz
-from bnnzoo.studies import design_file, specs
-from bnnzoo.studies.fingerprint import fingerprint
-from bnnzoo.studies.presets import PRESETS
+from bnnzoo.studies.design import specs, toml_file
+from bnnzoo.studies.design.fingerprint import fingerprint
+from bnnzoo.studies.design.presets import PRESETS
 from tests.studies.toy import Exact
 
 BASE = 'problems = ["g0"]\nn = 100\n'
@@ -30,7 +30,7 @@ def by_name(study):
     return {method.name: method for method in study.methods}
 
 
-@pytest.mark.parametrize("name", design_file.built_in())
+@pytest.mark.parametrize("name", toml_file.built_in())
 def test_a_built_in_study_survives_its_json_record(name):
     study = bz.Study.from_toml(name)
     assert (study.name, bool(study.description)) == (name, True)

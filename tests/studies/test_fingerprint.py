@@ -7,7 +7,7 @@ from types import ModuleType
 import pytest
 
 import bnnzoo as bz
-from bnnzoo.studies.fingerprint import fingerprint
+from bnnzoo.studies.design.fingerprint import fingerprint
 
 SOURCE = """
 import functools, logging
@@ -55,7 +55,7 @@ def digest(source):
 
 
 def test_it_is_the_same_in_other_processes():
-    script = SOURCE + "from bnnzoo.studies.fingerprint import fingerprint\nprint(fingerprint(subject))"
+    script = SOURCE + "from bnnzoo.studies.design.fingerprint import fingerprint\nprint(fingerprint(subject))"
     environment = {**os.environ, "PYTHONHASHSEED": "123"}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert done.stdout.strip() == digest(SOURCE), done.stderr

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from bnnzoo.runtime.errors import DataWarning, InputError
-from bnnzoo.studies.holdout import hold_out
+from bnnzoo.studies.common.holdout import hold_out
 
 X = pd.DataFrame({"a": np.sin(np.arange(50)), "kind": ["p", "q"] * 25}, index=range(100, 150))
 Y = pd.Series(["no"] * 40 + ["yes"] * 10, index=X.index)

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import bnnzoo as bz
-from bnnzoo.studies.fitting import Fitter, simulate
-from bnnzoo.studies.measures import measure
 from bnnzoo.studies.metrics import train_and_valid
+from bnnzoo.studies.running.fitter import Fitter, simulate
+from bnnzoo.studies.running.scoring import measure
 
 pytestmark = pytest.mark.filterwarnings("ignore::bnnzoo.ConvergenceWarning")
 DEFAULTS = {"network": {"hidden": [6], "epochs": 5}, "likelihood": {"name": "gaussian", "noise": 1.0}}

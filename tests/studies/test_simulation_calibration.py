@@ -6,7 +6,7 @@ from matplotlib import pyplot
 from scipy.signal import lfilter
 
 import bnnzoo as bz
-from bnnzoo.studies.simulation_calibration import _thinned
+from bnnzoo.studies.sbc import _thinned
 
 X = np.random.default_rng(0).normal(size=(80, 3))
 MODEL = bz.LastLayer(

@@ -11,9 +11,10 @@ import pytest
 
 import bnnzoo as bz
 from bnnzoo.evaluation.balls import ball_from_draws
-from bnnzoo.studies import runner, store
+from bnnzoo.studies.folder import store
+from bnnzoo.studies.folder.rows import Row
 from bnnzoo.studies.problems.conjugate import Conjugate
-from bnnzoo.studies.rows import Row
+from bnnzoo.studies.running import runner
 from tests.studies.toy import Exact
 
 

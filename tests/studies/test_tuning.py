@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bnnzoo as bz
-from bnnzoo.studies.tuning_space import Space
+from bnnzoo.studies.tune.space import Space
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(140, 3))

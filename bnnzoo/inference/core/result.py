@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import xarray as xr
 
+from bnnzoo.inference.core.cost import Cost
 from bnnzoo.runtime.clock import STAGES
 
 if TYPE_CHECKING:
@@ -30,6 +32,10 @@ class Report:
         approximation, or an ensemble of chains that each explore their own mode.
     problems, notes
         Sentences: what went wrong, with advice, and what the user should know besides.
+    exact
+        The method's draws tend to the posterior itself as it runs longer.
+    settings
+        Every option of the backend, as it was resolved.
     """
 
     backend: str
@@ -38,12 +44,17 @@ class Report:
     notes: Sequence[str] = ()
     seconds: Mapping[str, float] = field(default_factory=dict)
     seed: int | None = None
+    exact: bool = True
+    cost: Cost = field(default_factory=Cost)
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def attach(self, tree: xr.DataTree) -> xr.DataTree:
         """The tree, with this report in its `attrs`."""
         tree.attrs.update(backend=self.backend, kind=self.kind)
         tree.attrs.update(problems="\n".join(self.problems), notes="\n".join(self.notes))
         tree.attrs.update({f"{stage}_seconds": value for stage, value in self.seconds.items()})
+        tree.attrs.update(exact=int(self.exact), settings=json.dumps(dict(self.settings)))
+        tree.attrs.update({f"cost_{name}": float(value) for name, value in asdict(self.cost).items()})
         if self.seed is not None:
             tree.attrs["seed"] = str(self.seed)
         return tree
@@ -58,6 +69,10 @@ class Report:
             str(attrs.get("problems", "")).splitlines(),
             str(attrs.get("notes", "")).splitlines(),
             {stage: float(attrs.get(f"{stage}_seconds", 0.0)) for stage in STAGES},
+            int(attrs["seed"]) if str(attrs.get("seed")).isdigit() else None,
+            bool(attrs.get("exact", True)),
+            Cost(*(float(attrs.get(f"cost_{name}", np.nan)) for name in asdict(Cost()))),
+            json.loads(attrs.get("settings", "{}")),
         )
 
 

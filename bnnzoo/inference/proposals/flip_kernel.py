@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from bnnzoo.inference.core import whitened
+from bnnzoo.inference.chains import whitening
 from bnnzoo.inference.core.graph import Data, Graph
 from bnnzoo.inference.core.loop import State
 from bnnzoo.inference.proposals.local import BLOCK, block_of_steps
@@ -19,7 +19,7 @@ FLIPS_PER_WEIGHT = 5
 
 def step(graph: Graph, key: jax.Array, state: State, settings: State, data: Data, *, local: bool) -> State:
     """`thin` iterations. With `local`, each ends in Langevin steps with the indicators fixed."""
-    size = whitened.step_size(state, settings)
+    size = whitening.step_size(state, settings)
 
     def iterate(i: jax.Array, carry: tuple) -> tuple:
         w, lp, accepted, stepped = carry
@@ -32,7 +32,7 @@ def step(graph: Graph, key: jax.Array, state: State, settings: State, data: Data
 
     zero, thin = jnp.zeros_like(size), settings["thin"]
     w, lp, accepted, stepped = jax.lax.fori_loop(0, thin, iterate, (state["w"], state["lp"], zero, zero))
-    averaging = whitened.averaged(state, settings, stepped / thin) if local else state["averaging"]
+    averaging = whitening.averaged(state, settings, stepped / thin) if local else state["averaging"]
     return {"w": w, "lp": lp, "accepted": accepted / thin, "averaging": averaging}
 
 

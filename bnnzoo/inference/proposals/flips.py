@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit, logit
 from tqdm import tqdm
 
-from bnnzoo.inference.core import whitened
+from bnnzoo.inference.chains import whitening
 from bnnzoo.inference.core.density import Density
 from bnnzoo.inference.core.gaussian import Gaussian
 from bnnzoo.inference.core.geometry import Geometry
@@ -105,13 +105,13 @@ class Flips:
             "target_accept": 0.5,
         }
         states = [
-            {"w": w, "lp": lp, "accepted": 0.0, "averaging": whitened.averaging(self._size)}
+            {"w": w, "lp": lp, "accepted": 0.0, "averaging": whitening.averaging(self._size)}
             for w, lp in zip(self._positions, self._density.logp(self._positions), strict=True)
         ]
         self._pilots += 1
         seed = derive(self._seed, "flips", self._pilots)
         loop = Loop(self._density, flip_kernel.step, seed, bar, local=self._local)
         states, records = loop.run(states, [settings] * len(states), draws, ("w", "lp", "accepted"))
-        self._size = float(np.median([whitened.tuned_step(state) for state in states]))
+        self._size = float(np.median([whitening.tuned_step(state) for state in states]))
         self._positions = records["w"][:, -1]
         return Run(records["w"], records["lp"], records["accepted"])

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from bnnzoo.inference.core import whitened
+from bnnzoo.inference.chains import whitening
 from bnnzoo.inference.core.density import Density
 from bnnzoo.inference.core.geometry import Geometry
 from bnnzoo.inference.core.graph import Data, Graph
@@ -49,7 +49,7 @@ class Local:
         most = 32 if self._density.target.multimodal else 512
         for done in range(1, _ROUNDS + 1):
             records, run = self._advance(length, tuning=True)
-            self.geometry = whitened.retuned(self.geometry, records)
+            self.geometry = whitening.retuned(self.geometry, records)
             previous, self.thin = self.thin, next_thinning(self.thin, run, most)
             if self.thin == previous and done >= (2 if self.geometry.curved else 5):
                 break
@@ -62,15 +62,15 @@ class Local:
 
     def _advance(self, draws: int, *, tuning: bool) -> tuple[State, Run]:
         old = self.geometry
-        states, frames = whitened.whitened_states(self._density, old)
+        states, frames = whitening.whitened_states(self._density, old)
         for state, size in zip(states, self._sizes, strict=True):
-            state.update(averaging=whitened.averaging(size), accepted=0.0)
+            state.update(averaging=whitening.averaging(size), accepted=0.0)
         fixed = {"tuning": tuning, "target_accept": self._target_accept, "thin": self.thin}
         states, records = self._loop.run(states, [frame | fixed for frame in frames], draws, _RECORD)
-        self._sizes = [whitened.tuned_step(state) for state in states]
+        self._sizes = [whitening.tuned_step(state) for state in states]
         if old.shared:
             self._sizes = [float(np.median(self._sizes))] * len(states)
-        points = whitened.positions(old, records["z"])
+        points = whitening.positions(old, records["z"])
         self.geometry = Geometry(old.gaussians, points[:, -1], old.shared, old.curved)
         return records, Run(points, records["lp"], records["accepted"])
 
@@ -106,9 +106,9 @@ def block_of_steps(
 def _step(
     graph: Graph, key: jax.Array, state: State, settings: State, data: Data, *, langevin: bool
 ) -> State:
-    logp, thin = whitened.whitened_logp(graph, settings, data), settings["thin"]
+    logp, thin = whitening.whitened_logp(graph, settings, data), settings["thin"]
     evaluate = jax.value_and_grad(logp) if langevin else lambda z: (logp(z), jnp.zeros_like(z))
-    size = whitened.step_size(state, settings)
+    size = whitening.step_size(state, settings)
 
     def block(i: jax.Array, carry: tuple) -> tuple:
         count = jnp.minimum(BLOCK, thin - i * BLOCK)
@@ -121,5 +121,5 @@ def _step(
     )
     if not langevin:  # the walk itself uses no gradient, but fitting its preconditioner does
         gradient = jax.lax.cond(settings["tuning"], jax.grad(logp), jnp.zeros_like, z)
-    averaging = whitened.averaged(state, settings, accepted / thin)
+    averaging = whitening.averaged(state, settings, accepted / thin)
     return {"z": z, "lp": lp, "gradient": gradient, "accepted": accepted / thin, "averaging": averaging}

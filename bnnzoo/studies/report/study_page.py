@@ -9,9 +9,10 @@ import pandas as pd
 
 from bnnzoo.runtime.files import atomic
 from bnnzoo.studies import summaries
-from bnnzoo.studies.report import study_tables, tables
-from bnnzoo.studies.report.page import Block, Notice, Page, Plot, Section, Table
-from bnnzoo.studies.rows import LEVEL, NUMBERS
+from bnnzoo.studies.common import tables
+from bnnzoo.studies.common.page import Block, Notice, Page, Plot, Section, Table
+from bnnzoo.studies.folder.rows import LEVEL, NUMBERS
+from bnnzoo.studies.report import study_tables
 
 if TYPE_CHECKING:
     from bnnzoo.studies.results import StudyResults

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from bnnzoo.studies.report.tables import MISSING, cell
-from bnnzoo.studies.rows import CELL
+from bnnzoo.studies.common.tables import MISSING, cell
+from bnnzoo.studies.folder.rows import CELL
 from bnnzoo.studies.summaries import SUFFIXES
 
 COUNTS = ["replicates", "flagged", "failed"]

@@ -1,0 +1,1 @@
+"""The driver under every chain method, and the engines that run on it."""

@@ -1,1 +1,0 @@
-"""The compiled chains behind `NUTS` and `MCLMC`, on BlackJAX's kernels."""

@@ -1,0 +1,95 @@
+"""Writing a fitted model."""
+
+import io
+import json
+import os
+import zipfile
+from dataclasses import astuple
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from bnnzoo import __version__
+from bnnzoo.models.archive import keras_file, specs
+from bnnzoo.models.fitting.rows import Rows
+from bnnzoo.models.networks.layers import DenseFeatures
+from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.runtime.files import atomic
+
+_LIBRARIES = ("pymc", "pytensor", "jax", "blackjax", "keras", "arviz", "numpy")
+
+
+def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
+    """Write the archive, whole or not at all."""
+    rows = posterior.design.rows
+    with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        members = getattr(posterior, "members", [posterior])
+        manifest = {
+            "format": specs.FORMAT,
+            "version": specs.VERSION,
+            "libraries": {"bnnzoo": __version__} | {name: metadata.version(name) for name in _LIBRARIES},
+            "model": specs.to_json(posterior.model),
+            "seed": posterior.seed,
+            "timings": posterior.timings,
+            "rows": _write_rows(archive, rows),
+            "members": [_write_member(archive, f"member-{i}", member) for i, member in enumerate(members)],
+        }
+        archive.writestr("model.json", json.dumps(manifest, indent=1))
+
+
+def _write_arrays(archive: zipfile.ZipFile, name: str, arrays: dict[str, Any]) -> None:
+    with archive.open(name, "w", force_zip64=True) as entry:
+        np.savez_compressed(entry, allow_pickle=False, **arrays)
+
+
+def _write_rows(archive: zipfile.ZipFile, rows: Rows) -> dict[str, Any]:
+    arrays = {"X": rows.X, "y": rows.response(rows.y) if rows.labels else rows.y}
+    for axis, scaling in (("x", rows.x_scaling), ("y", rows.y_scaling)):
+        arrays |= {f"{axis}_centre": scaling.centre, f"{axis}_scale": scaling.scale}
+    _write_arrays(archive, "rows.npz", arrays)
+    return {
+        "target": rows.target,
+        "encoder": rows.encoder.to_dict(),
+        "labels": rows.labels.to_dict() if rows.labels else None,
+        "likelihood": specs.to_json(rows.likelihood, "likelihood"),
+        "guessed": rows.guessed,
+        "units": astuple(rows.units),
+    }
+
+
+def _write_member(archive: zipfile.ZipFile, folder: str, member: Posterior) -> dict[str, Any]:
+    design, extractor = member.design, member.design.extractor
+    arrays, features = {"used": design.used}, None
+    if design.head:
+        arrays |= {"head_weights": design.head[0], "head_bias": design.head[1]}
+    if isinstance(extractor, DenseFeatures):
+        features = list(extractor.activations)
+        for depth, (weights, bias) in enumerate(extractor.layers):
+            arrays |= {f"weights_{depth}": weights, f"bias_{depth}": bias}
+    elif extractor is not None:
+        probe = design.rows.x_scaling.apply(design.rows.X[:8])
+        archive.writestr(f"{folder}/network.keras", keras_file.to_bytes(extractor, probe))
+    _write_arrays(archive, f"{folder}/network.npz", arrays)
+
+    tree, buffer = member.idata.copy(), io.BytesIO()
+    for node in tree.subtree:  # netCDF has no None, booleans or dicts, which other samplers may have left
+        node.attrs = {key: value if _storable(value) else str(value) for key, value in node.attrs.items()}
+    tree.to_netcdf(buffer, engine="h5netcdf")
+    archive.writestr(f"{folder}/draws.nc", buffer.getvalue())
+    return {
+        "seed": member.seed,
+        "timings": member.timings,
+        "diagnostics": member.diagnostics.to_dict(),
+        "history": None if member.history is None else member.history.astype(float).to_dict("tight"),
+        "features": features,
+        "hidden": design.hidden,
+        "activations": design.activations,
+        "scales": dict(design.scales),
+    }
+
+
+def _storable(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(isinstance(item, str) for item in value)
+    return isinstance(value, str | int | float) and not isinstance(value, bool)

@@ -1,0 +1,184 @@
+"""Reading a fitted model."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bnnzoo.data.encoder import Encoder
+from bnnzoo.data.target import Labels
+from bnnzoo.evaluation.diagnostics import Diagnostics
+from bnnzoo.models.archive import keras_file, specs
+from bnnzoo.models.cross_fit import CrossFit
+from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.rows import Rows
+from bnnzoo.models.fitting.scaling import Scaling
+from bnnzoo.models.likelihoods.protocol import Likelihood, Units
+from bnnzoo.models.networks.keras_features import KerasFeatures
+from bnnzoo.models.networks.layers import DenseFeatures
+from bnnzoo.models.posterior.pooled import CrossFitPosterior
+from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.models.priors.protocol import Prior
+from bnnzoo.runtime import limits
+from bnnzoo.runtime.errors import BnnzooError, InputError
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    prior: Prior | None = None,
+    likelihood: Likelihood | None = None,
+    custom_objects: Mapping[str, Any] | None = None,
+) -> Posterior:
+    """Open a file that `Posterior.save` wrote.
+
+    A file that holds a user's own Keras network is loaded in Keras's safe mode. Even so, open such a file
+    only if you trust its source.
+
+    Parameters
+    ----------
+    prior, likelihood
+        Your own objects, if the fit used any. Code is never loaded from a file.
+    custom_objects
+        Your own Keras layers, by name.
+    """
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise InputError(f"There is no model file at {file}.")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            manifest = _manifest(archive, file)
+            own = {"prior": prior, "likelihood": likelihood}
+            for role in {k for k, v in own.items() if v is not None} - specs.roles(manifest["model"]):
+                raise InputError(
+                    f"{file} was fitted with a built-in {role}, so {role}= has no effect. Leave it out."
+                )
+            return _read(archive, manifest, own, custom_objects)
+    except BnnzooError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        IndexError,
+        TypeError,
+        ValueError,
+        OSError,
+    ) as error:
+        with file.open("rb") as stream:
+            if stream.read(2) != b"PK":
+                raise InputError(f"{file} is not a bnnzoo model file.") from error
+        raise InputError(f"{file} is truncated or damaged ({error}). Copy it again, or refit.") from error
+
+
+def _manifest(archive: zipfile.ZipFile, file: Path) -> dict[str, Any]:
+    unpacked = sum(entry.file_size for entry in archive.infolist())
+    limits.MEMORY.check(unpacked / limits.MEGABYTE, f"Unpacked, {file} needs")
+    manifest = json.loads(archive.read("model.json")) if "model.json" in archive.namelist() else None
+    if not isinstance(manifest, dict) or manifest.get("format") != specs.FORMAT:
+        with file.open("rb") as stream:
+            if b"rows.npz" in stream.read(64):  # cut short, it passes for one of the archives inside it
+                raise zipfile.BadZipFile("its table of contents is missing")
+        raise InputError(f"{file} is a zip archive, but not a bnnzoo model file.")
+    if manifest["version"] > specs.VERSION:
+        raise InputError(
+            f"{file} has format version {manifest['version']}, from a newer bnnzoo; this one reads up to "
+            f"version {specs.VERSION}. Upgrade bnnzoo to open it."
+        )
+    return manifest
+
+
+def _read(
+    archive: zipfile.ZipFile,
+    manifest: dict[str, Any],
+    own: dict[str, Any],
+    custom_objects: Mapping[str, Any] | None,
+) -> Posterior:
+    rows = _rows(archive, manifest["rows"], own)
+    folders = {f"member-{i}": stored for i, stored in enumerate(manifest["members"])}
+    designs = [_design(archive, folder, stored, rows, custom_objects) for folder, stored in folders.items()]
+    if "network" in specs.roles(manifest["model"]):
+        trunk: Any = designs[0].extractor
+        network = KerasFeatures(trunk.model, layer=-1) if designs[0].head is None else _Unsaved()
+        own = own | {"network": network}
+    model = specs.from_json(manifest["model"], own)
+    members = []
+    for design, (folder, stored) in zip(designs, folders.items(), strict=True):
+        with xr.open_datatree(io.BytesIO(archive.read(f"{folder}/draws.nc")), engine="h5netcdf") as opened:
+            tree = xr.DataTree.from_dict(
+                {node.path: node.to_dataset().load().copy() for node in opened.subtree}
+            )
+        members.append(
+            Posterior(
+                model.last_layer if isinstance(model, CrossFit) else model,
+                design,
+                tree,
+                seed=stored["seed"],
+                timings=stored["timings"],
+                history=stored["history"] and pd.DataFrame.from_dict(stored["history"], "tight"),
+                diagnostics=Diagnostics.from_dict(stored["diagnostics"]),
+            )
+        )
+    if isinstance(model, CrossFit):
+        return CrossFitPosterior(model, members, manifest["seed"], manifest["timings"])
+    return members[0]
+
+
+def _arrays(archive: zipfile.ZipFile, name: str) -> dict[str, np.ndarray]:
+    with np.load(io.BytesIO(archive.read(name)), allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
+def _rows(archive: zipfile.ZipFile, stored: dict[str, Any], own: Mapping[str, Any]) -> Rows:
+    arrays = _arrays(archive, "rows.npz")
+    labels = stored["labels"] and Labels.from_dict(stored["labels"])
+    return Rows(
+        arrays["X"],
+        labels.values[arrays["y"]] if labels else arrays["y"],
+        stored["target"],
+        Encoder.from_dict(stored["encoder"]),
+        labels,
+        specs.from_json(stored["likelihood"], own),
+        stored["guessed"],
+        Scaling(arrays["x_centre"], arrays["x_scale"]),
+        Scaling(arrays["y_centre"], arrays["y_scale"]),
+        Units(*stored["units"]),
+    )
+
+
+def _design(
+    archive: zipfile.ZipFile,
+    folder: str,
+    stored: dict[str, Any],
+    rows: Rows,
+    custom_objects: Mapping[str, Any] | None,
+) -> Design:
+    arrays = _arrays(archive, f"{folder}/network.npz")
+    extractor: Any = None
+    if activations := stored["features"]:
+        layers = tuple((arrays[f"weights_{i}"], arrays[f"bias_{i}"]) for i in range(len(activations)))
+        extractor = DenseFeatures(layers, tuple(activations))
+    elif f"{folder}/network.keras" in archive.namelist():
+        extractor = keras_file.from_bytes(archive.read(f"{folder}/network.keras"), custom_objects)
+    head = (arrays["head_weights"], arrays["head_bias"]) if "head_bias" in arrays else None
+    hidden, activations = tuple(stored["hidden"]), tuple(stored["activations"])
+    return Design(rows, arrays["used"], extractor, head, hidden, activations, stored["scales"])
+
+
+class _Unsaved:
+    """Stands where the user's function that built the network stood. The trained network itself is saved."""
+
+    def __call__(self, shape: tuple[int, ...]) -> Any:
+        raise InputError("A file holds no code, so to fit again give LastLayer your network function anew.")
+
+    def __repr__(self) -> str:
+        return "<your network function>"

@@ -1,0 +1,1 @@
+"""`Posterior`, and what it computes from its draws."""

@@ -1,0 +1,114 @@
+"""The posterior of a cross-fit: its members' function draws, pooled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bnnzoo.evaluation.diagnostics import Diagnostics
+from bnnzoo.models.posterior.draws import Draws
+from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.runtime import checks, seeds
+from bnnzoo.runtime.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class OutOfFold:
+    """One member's network g, with its own head, on the rows that it never saw.
+
+    Attributes
+    ----------
+    rows
+        Their positions among the training rows.
+    residuals, disagreement
+        `y − g`, and `g` less the mean of the members' networks, on the response scale.
+    """
+
+    rows: np.ndarray
+    residuals: np.ndarray
+    disagreement: np.ndarray
+
+
+class SeparateWeightsError(InputError, AttributeError):
+    """Weights were asked of a pooled fit."""
+
+
+class CrossFitPosterior(Posterior):
+    """The members' function draws, pooled along `chain`.
+
+    Attributes
+    ----------
+    members
+        Each member's own `Posterior`, which is where its weights and `idata` are.
+    """
+
+    def __init__(
+        self, model: Any, members: Sequence[Posterior], seed: int, timings: Mapping[str, float]
+    ) -> None:
+        self.members = tuple(members)
+        first, diagnostics = members[0], _worst([member.diagnostics for member in members])
+        super().__init__(
+            model, first.design, first.idata, seed=seed, timings=timings, diagnostics=diagnostics
+        )
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """Not available: each member's weights have their own basis. Use `members[i].idata`."""
+        raise SeparateWeightsError(
+            "A cross-fitted posterior has no weights of its own, since each member has its own features. "
+            "Use one of .members, as in posterior.members[0].idata."
+        )
+
+    @cached_property
+    def draws(self) -> Draws:
+        return Draws.pooled([member.draws for member in self.members])
+
+    @property
+    def backend(self) -> str:
+        return "; ".join(dict.fromkeys(member.backend for member in self.members))
+
+    @property
+    def elbo(self) -> None:
+        return None
+
+    def prior(self, draws: int = 500, seed: int | None = None) -> Posterior:
+        each = -(-checks.count("draws", draws) // len(self.members))
+        root = self._noise_seed(seed)
+        priors = [member.prior(each, seeds.derive(root, i)) for i, member in enumerate(self.members)]
+        return CrossFitPosterior(self.model, priors, root, {})
+
+    def network_predictions(self, X: Any) -> np.ndarray:
+        """What each member's network predicts with the head that it was trained with: (members, rows)."""
+        encoded = self._encode(X)
+        typical = {name: values.mean(keepdims=True) for name, values in self.draws.parameters.items()}
+        designs = [member.design for member in self.members]
+        plain = [Draws(((d, [(d.head[0][None], d.head[1][None])]),), typical, 1) for d in designs if d.head]
+        return np.concatenate([network.mean(network.link(encoded)) for network in plain])
+
+    @cached_property
+    def out_of_fold(self) -> tuple[OutOfFold, ...]:
+        """Honest residuals for each member, which `bias_aware_ball` works from."""
+        rows, predictions = self.design.rows, self.network_predictions(self.X)
+        y = rows.response(rows.y) if rows.labels else rows.y
+        if rows.task == "classes":
+            y = np.eye(rows.outputs)[y]
+        centre, used = predictions.mean(0), [member.design.used for member in self.members]
+        return tuple(
+            OutOfFold(at, (y - g)[at], (g - centre)[at]) for at, g in zip(used, predictions, strict=True)
+        )
+
+
+def _worst(members: Sequence[Diagnostics]) -> Diagnostics:
+    """Convergence is judged within each member, since members are meant to differ."""
+
+    def extreme(name: str, pick: Any) -> float | None:
+        return pick((getattr(d, name) for d in members if getattr(d, name) is not None), default=None)
+
+    problems = tuple(f"Member {i}: {problem}" for i, d in enumerate(members) for problem in d.problems)
+    notes = tuple(dict.fromkeys(note for d in members for note in d.notes))
+    return Diagnostics(problems, extreme("rhat", max), extreme("ess", min), extreme("pareto_k", max), notes)

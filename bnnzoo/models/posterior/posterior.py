@@ -1,0 +1,234 @@
+"""The result of every fit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logsumexp
+
+from bnnzoo.data.encoder import Encoded
+from bnnzoo.evaluation.diagnostics import Diagnostics
+from bnnzoo.inference.core.result import Report
+from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.likelihoods.protocol import Likelihood
+from bnnzoo.models.posterior import display, groups, inclusion, intervals
+from bnnzoo.models.posterior.draws import Draws, log_likelihood
+from bnnzoo.runtime import checks, seeds
+from bnnzoo.runtime.clock import Stopwatch
+
+
+class Posterior:
+    """Draws of a network, in the user's units and labels. Models make it; see `LastLayer.fit`.
+
+    Attributes
+    ----------
+    model
+        The specification that was fitted.
+    diagnostics
+        `.ok`, `.problems`, and the worst `.rhat` and `.ess` over the function.
+    timings
+        Seconds by stage: train, compile, tune and sample.
+    seed
+        The seed of the fit, also where it was drawn.
+    history
+        What a `monitor` recorded, by epoch, or None.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        design: Design,
+        idata: xr.DataTree,
+        *,
+        seed: int,
+        timings: Mapping[str, float] | None = None,
+        history: pd.DataFrame | None = None,
+        diagnostics: Diagnostics = Diagnostics(),  # noqa: B008
+    ) -> None:
+        self.model, self.design, self._idata = model, design, idata
+        self.seed, self.history, self.diagnostics = seed, history, diagnostics
+        self.timings = Stopwatch().seconds | dict(timings or {})
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """The parameters' draws, for ArviZ. Weights are in the model's units; see also `with_groups`."""
+        return self._idata
+
+    @cached_property
+    def draws(self) -> Draws:
+        """The draws as networks, which every prediction goes through."""
+        return Draws.of(self.design, self._idata)
+
+    @property
+    def backend(self) -> str:
+        """The method that made the draws, and its variant."""
+        return Report.of(self._idata).backend
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The likelihood, also where it was chosen from y."""
+        return self.design.rows.likelihood
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The sorted labels, or None if y is not a class."""
+        return self.design.rows.labels.values if self.design.rows.labels else None
+
+    @property
+    def input_names(self) -> list[str]:
+        """The names of the encoded inputs."""
+        return self.design.rows.encoder.names
+
+    @property
+    def X(self) -> np.ndarray:
+        """The encoded inputs of all training rows, which every method takes as `X`."""
+        return self.design.rows.X.view(Encoded)
+
+    @property
+    def y(self) -> np.ndarray:
+        """The y of all training rows."""
+        return self.design.rows.y
+
+    @property
+    def elbo(self) -> pd.Series | None:
+        """ADVI's ELBO by epoch, or by iteration where it ran without noise; None for other backends."""
+        return self._idata["variational"]["elbo"].to_pandas() if "variational" in self._idata else None
+
+    def function(self, X: Any, scale: str = "response") -> xr.DataArray:
+        """Draws of E[y given x], with dims (chain, draw, obs), plus class for a Categorical likelihood.
+
+        For two classes it is the probability of the last of the sorted labels. `scale="link"` gives logits,
+        or log rates for counts.
+        """
+        checks.choice("scale", scale, ("response", "link"))
+        encoded, draws = self._encode(X), self.draws
+        compute = draws.mean if scale == "response" else draws.reported_link
+        return draws.collect("function", encoded, lambda link, _: compute(link))
+
+    def predictive(self, X: Any, seed: int | None = None) -> xr.DataArray:
+        """Draws of new y, with dims (chain, draw, obs), and fresh noise for each draw and row.
+
+        With `seed=None` the noise derives from the fit's own seed and from the rows.
+        """
+        encoded, draws = self._encode(X), self.draws
+        root = self._noise_seed(seed, encoded)
+
+        def simulate(link: np.ndarray, rows: slice) -> np.ndarray:
+            rng = np.random.default_rng(seeds.derive(root, "predictive", rows.start))
+            return self.design.rows.reported(draws.law(link).rvs(size=link.shape[:2], random_state=rng))
+
+        return draws.collect("predictive", encoded, simulate)
+
+    def predict(self, X: Any, prob: float = 0.95, *, band: str | None = None) -> pd.DataFrame:
+        """Point predictions and equal-tailed intervals, one row for each of X's.
+
+        Parameters
+        ----------
+        prob
+            The intervals' level, which the result keeps in `attrs["prob"]`.
+        band
+            "sup" or "scaled" adds `band_lower` and `band_upper`: a band that holds the whole function at
+            all these rows at once, of one width or in proportion to the pointwise SD. "minmax" gives
+            the envelope of all draws, which has no level; Casara (2021) judged the bootstrap by it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For numbers: `mean`; `function_lower` and `function_upper` for E[y given x]; and
+            `predictive_lower` and `predictive_upper` for a new y. For classes: `label`, and `p_<label>`,
+            `p_<label>_lower` and `p_<label>_upper` for each.
+        """
+        prob = checks.probability("prob", prob)
+        checks.choice("band", band, (None, "sup", "scaled", "minmax"))
+        table = self._table(X, intervals.predict(self.draws, self._encode(X), prob, band))
+        table.attrs["prob"] = prob
+        return table
+
+    def variance(self, X: Any) -> pd.DataFrame:
+        """The predictive variance of each row: `epistemic` from the function, `aleatoric` from the noise.
+
+        With more than two classes, each is summed over the classes' indicators.
+        """
+        return self._table(X, intervals.variance(self.draws, self._encode(X)))
+
+    def log_density(self, X: Any, y: Any) -> np.ndarray:
+        """Each row's log predictive density in the user's units, or log probability, noise included."""
+
+        def density(law: Any, values: np.ndarray) -> np.ndarray:
+            return logsumexp(log_likelihood(self.design.rows, law, values), axis=0) - np.log(self.draws.count)
+
+        return self._by_row(X, y, density)
+
+    def pit(self, X: Any, y: Any, seed: int | None = None) -> np.ndarray:
+        """Each row's predictive CDF at its y, noise included, and randomised where y is discrete."""
+        upper = self._by_row(X, y, lambda law, values: law.cdf(values).mean(0))
+        if self.design.rows.task == "real":
+            return upper
+        lower = self._by_row(X, y, lambda law, values: law.cdf(values - 1).mean(0))
+        rng = np.random.default_rng(seeds.derive(self._noise_seed(seed, upper), "pit"))
+        return lower + rng.random(len(upper)) * (upper - lower)
+
+    def inclusion_probability(self, by: str = "weight") -> pd.Series:
+        """Under spike-and-slab, the posterior probability that a weight is in the slab.
+
+        `by` is "weight" for each one, "layer" for the mean over each array of weights or biases, or "input"
+        for the mean over the weights that leave each input, which ranks the inputs by how much they matter.
+        That mean counts each hidden unit by the sum of its squared outgoing weights.
+        """
+        return inclusion.probabilities(self.model, self.design, self.idata, by)
+
+    def weights(self) -> dict[str, xr.DataArray]:
+        """The draws of each array of weights or biases, in the model's units."""
+        return {block.name: self.idata["posterior"][block.name] for block in self.design.blocks()}
+
+    def prior(self, draws: int = 500, seed: int | None = None) -> Posterior:
+        """Draws from this fit's prior, with a `Posterior`'s methods."""
+        return groups.prior_posterior(
+            self.model, self.design, draws, seeds.derive(self._noise_seed(seed), "prior")
+        )
+
+    def with_groups(self, *names: str, seed: int | None = None) -> xr.DataTree:
+        """A copy of `idata` with more groups, for the rows that PyMC saw, in the user's units.
+
+        The names are "log_likelihood" (for `az.loo`), "posterior_predictive" (for predictive checks),
+        "prior", "prior_predictive", and "function", which adds the function at those rows to `posterior`.
+        With no name, the first two are added. Classes appear as their positions among the sorted labels.
+        """
+        return groups.with_groups(self, names or ("log_likelihood", "posterior_predictive"), seed)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, training rows included, for `bnnzoo.load`. It is written whole or not at all."""
+        from bnnzoo.models.archive.writing import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        return display.text(self)
+
+    def _repr_html_(self) -> str:
+        return display.html(self)
+
+    def _encode(self, X: Any) -> np.ndarray:
+        return np.asarray(self.design.rows.encoder.transform(X))
+
+    def _table(self, X: Any, columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
+        return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame | pd.Series) else None)
+
+    def _noise_seed(self, seed: int | None, rows: np.ndarray | None = None) -> int:
+        """The user's seed, or one from the fit's that differs between sets of rows."""
+        if seed is not None:
+            return seeds.resolve(seed)
+        return seeds.derive(
+            self.seed, "noise", "" if rows is None else np.ascontiguousarray(rows[:64]).data.hex()
+        )
+
+    def _by_row(self, X: Any, y: Any, score: Callable[[Any, np.ndarray], np.ndarray]) -> np.ndarray:
+        encoded, draws = self._encode(X), self.draws
+        values = self.design.rows.response(y, len(encoded))
+        return np.concatenate(draws.map(encoded, lambda link, rows: score(draws.law(link), values[rows])))

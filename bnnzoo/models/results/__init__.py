@@ -1,1 +1,0 @@
-"""What a `Posterior` computes from its draws."""

@@ -1,0 +1,1 @@
+"""What studies, `compare`, `sbc` and `tune` share."""

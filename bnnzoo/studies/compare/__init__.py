@@ -1,0 +1,1 @@
+"""`compare`: several backends on one model."""

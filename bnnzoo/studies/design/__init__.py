@@ -1,0 +1,1 @@
+"""A study's design: its problems, methods and settings, and how it is identified."""

@@ -1,0 +1,175 @@
+"""The SQLite file of a study folder. Only the driver writes to it, in one transaction a replicate.
+
+Numbers, distances and curves lie in separate tables, so resuming and summarising read only small rows.
+"""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.files import WriteError
+from bnnzoo.studies.folder.rows import KEY, NUMBERS, TEXTS, Curves, Row
+
+FILE = "study.sqlite"
+FORMAT = 1
+_APPLICATION = int.from_bytes(b"bnnz")
+_COLUMNS = [*KEY, "status", *NUMBERS, *TEXTS, "metrics"]
+_OF_A_RESULT = "id INTEGER PRIMARY KEY REFERENCES results ON DELETE CASCADE"
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE design (json TEXT NOT NULL);
+CREATE TABLE results (
+    id INTEGER PRIMARY KEY, problem TEXT, n INTEGER, method TEXT, replicate INTEGER, status TEXT,
+    {", ".join(f"{name} REAL" for name in NUMBERS)}, reason TEXT, warning TEXT, metrics TEXT,
+    UNIQUE (problem, n, method, replicate));
+CREATE TABLE l2_distances ({_OF_A_RESULT}, sorted BLOB);
+CREATE TABLE sup_distances ({_OF_A_RESULT}, sorted BLOB);
+CREATE TABLE truths (digest TEXT PRIMARY KEY, points INTEGER, grid BLOB, truth BLOB);
+CREATE TABLE curves ({_OF_A_RESULT}, digest TEXT, center BLOB, below_above BLOB, draws BLOB);
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class Store:
+    """An open store. Get one from `reading` or `writing`."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+
+    def design(self) -> dict[str, Any] | None:
+        """The record of the design, or None in a new store."""
+        found = self.connection.execute("SELECT json FROM design").fetchone()
+        return None if found is None else json.loads(found[0])
+
+    def set_design(self, design: dict[str, Any]) -> None:
+        """Replace the record of the design."""
+        with self.connection:
+            self.connection.execute("DELETE FROM design")
+            self.connection.execute("INSERT INTO design VALUES (?)", [json.dumps(design)])
+
+    def statuses(self) -> dict[tuple[str, int, str, int], str]:
+        """The status of each stored (problem, n, method, replicate)."""
+        found = self.connection.execute("SELECT problem, n, method, replicate, status FROM results")
+        return {row[:4]: row[4] for row in found}
+
+    def add(self, problem: str, n: int, replicate: int, rows: Sequence[Row]) -> None:
+        """Store the rows of one replicate, all or none, in place of any earlier ones."""
+        insert = f"REPLACE INTO results ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
+        with self.connection:
+            for row in rows:
+                values = [problem, n, row.method, replicate, row.status, *map(row.numbers.get, NUMBERS)]
+                texts = [text.encode(errors="replace").decode() for text in (row.reason, row.warning)]
+                key = self.connection.execute(insert, [*values, *texts, json.dumps(row.metrics)]).lastrowid
+                for norm, values32 in row.distances.items():
+                    self.connection.execute(
+                        f"INSERT INTO {norm}_distances VALUES (?, ?)", [key, _pack(values32)]
+                    )
+                if row.curves is not None:
+                    self._add_curves(key, row.curves)
+
+    def _add_curves(self, key: int | None, curves: Curves) -> None:
+        numeric = curves.grid.dtype.kind in "biuf"
+        grid, truth = _pack(curves.grid if numeric else np.empty(0), "<f8"), _pack(curves.truth, "<f8")
+        digest = hashlib.sha256(grid + truth).hexdigest()[:32]
+        shared = [digest, len(curves.grid), grid, truth]
+        self.connection.execute("INSERT OR IGNORE INTO truths VALUES (?, ?, ?, ?)", shared)
+        # Single precision is ample for an offset from the centre, however large the centre is.
+        band = _pack(np.stack([curves.lower, curves.upper]) - curves.center)
+        draws = None if curves.draws is None else _pack(curves.draws - curves.center)
+        values = [key, digest, _pack(curves.center, "<f8"), band, draws]
+        self.connection.execute("INSERT INTO curves VALUES (?, ?, ?, ?, ?)", values)
+
+    def table(self) -> pd.DataFrame:
+        """Every row's numbers and the user's metrics, indexed by the store's id."""
+        query = f"SELECT id, {', '.join(_COLUMNS)} FROM results"
+        types = dict.fromkeys(NUMBERS, float) | {"n": int, "replicate": int}
+        table = pd.read_sql_query(query, self.connection, index_col="id").astype(types)
+        metrics = pd.DataFrame(json.loads(f"[{','.join(table.pop('metrics'))}]"), table.index, dtype=float)
+        return table.drop(columns=TEXTS).join(metrics.sort_index(axis=1)).join(table[TEXTS])
+
+    def radii(self, prob: float, norm: str) -> pd.Series:
+        """Each fit's `prob` quantile of its distances, as `numpy.quantile` defines it, by id."""
+        radii = {}
+        for key, blob in self.connection.execute(f"SELECT id, sorted FROM {norm}_distances"):
+            index, share = divmod(prob * (len(blob) // 4 - 1), 1)
+            pair = np.frombuffer(blob, "<f4")[int(index) : int(index) + 2].tolist()
+            radii[key] = pair[0] + share * (pair[-1] - pair[0])
+        return pd.Series(radii, dtype=float)
+
+    def curves(self, key: int) -> Curves:
+        """The stored curves of the fit with this id."""
+        query = (
+            "SELECT points, grid, truth, center, below_above, draws FROM curves JOIN truths USING (digest)"
+        )
+        points, *blobs, band, draws = self.connection.execute(f"{query} WHERE id = ?", [key]).fetchone()
+        grid, truth, center = (np.frombuffer(blob, "<f8").copy() for blob in blobs)
+        lower, upper = center + np.frombuffer(band, "<f4").reshape(2, -1)
+        kept = None if draws is None else center + np.frombuffer(draws, "<f4").reshape(-1, len(center))
+        return Curves(grid.reshape(points, -1), truth, center, lower, upper, kept)
+
+
+def _pack(values: np.ndarray, dtype: str = "<f4") -> bytes:
+    return np.asarray(values, dtype).tobytes()
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[Store]:
+    """The store of an existing study. A run may be writing to it meanwhile."""
+    if not (folder / FILE).is_file():
+        raise InputError(f"{folder} is not a study folder: it has no {FILE}.")
+    with _open(folder / FILE, create=False) as store:
+        yield store
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Store]:
+    """The store, made if need be, with the folder locked. The system frees the lock if we are killed."""
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(folder / ".lock", timeout=0))
+        except Timeout:
+            raise InputError(
+                f"Another run is writing to {folder}. Wait until it ends, or choose another folder."
+            ) from None
+        except OSError as error:
+            raise WriteError(
+                f"Could not use {folder} as a study folder: {error.strerror or error}."
+            ) from error
+        yield stack.enter_context(_open(folder / FILE, create=True))
+
+
+@contextmanager
+def _open(path: Path, *, create: bool) -> Iterator[Store]:
+    try:
+        # The default rollback journal, since WAL does not work on network file systems.
+        with closing(sqlite3.connect(os.fspath(path), timeout=120)) as connection:
+            connection.execute("PRAGMA foreign_keys = ON")
+            if create and connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0] == 0:
+                connection.executescript(_SCHEMA)
+            if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
+                raise InputError(f"{path} is not a bnnzoo study. Choose another folder.")
+            if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                raise InputError(
+                    f"{path} has study format {version}, but this bnnzoo reads up to {FORMAT}. Upgrade it."
+                )
+            yield Store(connection)
+    except sqlite3.OperationalError as error:
+        raise WriteError(
+            f"Could not use {path}: {error}. If the disk is full, free some space. "
+            "What finished before is kept, and running again resumes."
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"{path} is damaged, or is not a study: {error}.") from error

@@ -1,0 +1,1 @@
+"""Fitting and scoring the replicates of a study, on any number of workers."""

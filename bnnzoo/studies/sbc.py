@@ -1,0 +1,230 @@
+"""Simulation-based calibration: whether a backend samples the posterior that it claims to."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bnnzoo.data.encoder import Encoded
+from bnnzoo.evaluation import calibration
+from bnnzoo.evaluation.diagnostics import rhat_and_ess
+from bnnzoo.evaluation.uniformity import ecdf_band, uniformity_pvalue
+from bnnzoo.models.scoring import total_log_likelihood
+from bnnzoo.runtime import checks, seeds
+from bnnzoo.runtime.errors import ConvergenceWarning, FitError, InputError
+from bnnzoo.runtime.progress import bar
+from bnnzoo.studies.common import tables
+from bnnzoo.studies.compare.comparison import as_backend
+
+_FEWEST_KEPT = 10  # Thinning a chain that has not mixed to a draw or two would hide its fault.
+_MOST_KEPT = 400
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SBC:
+    """What `sbc` found.
+
+    Attributes
+    ----------
+    pit : DataFrame
+        For each simulation and quantity, the truth's randomised rank among the thinned draws, from 0 to 1.
+    prob : float
+        A correct backend passes with at least this chance, over all quantities together.
+    flagged : int
+        Fits that failed their own diagnostics. They are in `pit`: leaving them out would bias it.
+    failures : tuple of str
+        The reason for each simulation that gave no fit. Any failure fails the check.
+    """
+
+    pit: pd.DataFrame
+    prob: float
+    backend: str
+    seed: int
+    flagged: int
+    failures: tuple[str, ...]
+
+    @property
+    def level(self) -> float:
+        """The level of each quantity's test: `1 - prob`, shared out between them."""
+        return (1 - self.prob) / self.pit.shape[1]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """For each quantity: `ks`, the ECDF test's `pvalue`, `passed`, and a fault's `direction`."""
+        rows = {}
+        for name, values in self.pit.items():
+            pvalue = uniformity_pvalue(values)
+            signed = calibration.miscalibration(values)
+            words = {"biased": "too high" if signed.bias > 0 else "too low", "calibrated": "unclear"}
+            rows[name] = {
+                "ks": calibration.ks(values).statistic,
+                "pvalue": pvalue,
+                "passed": pvalue > self.level,
+                "direction": "" if pvalue > self.level else words.get(signed.verdict, signed.verdict),
+            }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("quantity")
+
+    @property
+    def passed(self) -> bool:
+        """Whether every simulation gave a fit, and every quantity's ranks look uniform."""
+        return not self.failures and bool(self.table["passed"].all())
+
+    @property
+    def idata(self) -> Any:
+        """The PIT values as a DataTree with the group `prior_sbc`, which `arviz.plot_ecdf_pit` takes."""
+        import arviz as az
+
+        values = {name: column.to_numpy()[None] for name, column in self.pit.items()}
+        return az.convert_to_datatree(az.dict_to_dataset(values), group="prior_sbc")
+
+    def plot(self) -> Any:
+        """ArviZ's ECDF plot, as a `PlotCollection`, with the band that this test uses."""
+        import arviz as az
+
+        from bnnzoo.evaluation.plots import style
+
+        visuals = {"p_value_text": False, "suspicious_points": False}
+        size = {
+            "figsize": (3 * min(self.pit.shape[1], 4), 3 * math.ceil(self.pit.shape[1] / 4) + 0.3),
+            "layout": "constrained",
+        }
+        collection = az.plot_ecdf_pit(self.idata, backend="matplotlib", visuals=visuals, figure_kwargs=size)
+        reach = 0.0
+        for name, values in self.pit.items():
+            band, ax = ecdf_band(values, 1 - self.level), collection.get_target(name, {})
+            ax.fill_between(
+                band.x, band.lower - band.x, band.upper - band.x, color=style.GREY, alpha=0.25, lw=0
+            )
+            for line in ax.lines:  # Steps drawn ahead of their points would seem to cross the band.
+                line.set_drawstyle("default")
+            reach = max(reach, np.abs(np.array([band.lower, band.ecdf]) - band.x).max())
+            ax.set_ylim(-1.2 * reach, 1.2 * reach)
+        title = f"{style.text(self.backend)}: {style.level(self.prob)} bands, simultaneous over all panels"
+        collection.viz["figure"].item().suptitle(title)
+        return collection
+
+    def __repr__(self) -> str:
+        total = len(self.pit) + len(self.failures)
+        lines = [
+            f"SBC of {self.backend}: {'passed' if self.passed else 'failed'} at a familywise level of "
+            f"{100 * (1 - self.prob):.3g}% ({total:,} simulations, seed {self.seed})",
+            tables.text(self.table),
+        ]
+        if self.flagged:
+            lines.append(f"{self.flagged:,} of the fits failed their own diagnostics, and are included.")
+        if self.failures:
+            lines.append(
+                f"{len(self.failures):,} of the simulations gave no fit. The first: {self.failures[0]}"
+            )
+        return "\n".join(lines)
+
+
+def _prepare(model: Any, X: Any, y: Any, seed: int, progress: bool) -> Any:
+    if hasattr(model, "infer"):
+        if X is not None or y is not None:
+            raise InputError("A prepared model already has its rows. Leave X and y out.")
+        return getattr(model, "members", [model])[0]
+    model = getattr(model, "last_layer", model)  # A cross-fit is checked through one of its members.
+    if isinstance(model, type) or not hasattr(model, "prepare"):
+        raise InputError(f"sbc needs a model with a prior and a backend, such as LastLayer(), not {model!r}.")
+    if X is None:
+        raise InputError("sbc needs X: the rows that y is simulated on.")
+    if y is None:
+        likelihood = getattr(model.likelihood, "name", "gaussian")
+        if likelihood == "categorical" or getattr(model, "trains", False):
+            raise InputError(
+                "Pass y too: this model needs it once, to train its features or name its classes."
+            )
+        # A stand-in that only fixes the task and the scale: every simulation replaces it.
+        y = (
+            np.arange(len(X)) % 2
+            if likelihood in ("bernoulli", "poisson")
+            else np.linspace(-1.7, 1.7, len(X))
+        )
+    return model.prepare(X, y, seed=seed, progress=progress)
+
+
+def _quantities(posterior: Any, points: np.ndarray, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The function at `points` and the log-likelihood of all rows, shape (chain, draw, points + 1)."""
+    function = np.asarray(posterior.function(points, "link"))
+    if function.ndim == 4:
+        function = function[..., -1] - function.mean(axis=-1)
+    return np.dstack([function, total_log_likelihood(posterior, X, y)])
+
+
+def _thinned(values: np.ndarray, is_chain: bool) -> np.ndarray:
+    """About as many evenly spaced draws as the chains are worth, shape (draws, quantities)."""
+    flat = values.reshape(-1, values.shape[-1])
+    worth = rhat_and_ess(values)[1].min() if is_chain and values.shape[1] >= 8 else len(flat)
+    return flat[:: math.ceil(len(flat) / np.clip(worth, _FEWEST_KEPT, _MOST_KEPT))]
+
+
+def sbc(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    inference: Any = None,
+    simulations: int = 500,
+    points: int = 3,
+    prob: float = 0.99,
+    seed: int | None = None,
+    progress: bool = True,
+) -> SBC:
+    """Check a backend by simulation-based calibration, on function values and the log-likelihood.
+
+    Each simulation draws parameters from the prior and y from the likelihood, fits, and ranks the truth
+    among the draws, thinned to their effective sample size. If the backend samples the posterior, the ranks
+    are uniform. The features and scaling stay frozen, so this tests the inference and not the model.
+
+    Parameters
+    ----------
+    model : LastLayer, FullNetwork, CrossFit, or the result of `prepare`
+    X : array or table
+        The rows. Few rows make a sharper test, since the posterior is then far from Gaussian.
+    y : array, optional
+        Used once, to train the features and fix the scaling and likelihood. Without it, y has unit scale.
+    inference : backend, optional
+        By default NUTS.
+    simulations : int
+    points : int
+        At how many rows to check the function. They are spread along the first input.
+    prob : float
+        One minus the familywise level: a correct backend passes with at least this chance.
+    seed : int, optional
+    progress : bool
+    """
+    simulations, points = checks.count("simulations", simulations, 10), checks.count("points", points)
+    prob, seed = checks.probability("prob", prob), seeds.resolve(seed)
+    backend = None if inference is None else as_backend(inference)
+    prepared = _prepare(model, X, y, seed, progress)
+    inputs = np.asarray(prepared.rows()[0])
+    order = np.argsort(inputs.reshape(len(inputs), -1)[:, 0], kind="stable")
+    chosen = order[np.unique(((np.arange(points) + 0.5) / points * len(order)).astype(int))]
+    where, ranks, failures, flagged, variants = inputs[chosen].view(Encoded), {}, [], 0, []
+
+    with bar(simulations, "SBC", progress, unit="fit") as shown, warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        for index in range(simulations):
+            simulated, truth = prepared.simulate(seeds.derive(seed, "simulate", index))
+            try:
+                posterior = simulated.infer(backend, seed=seeds.derive(seed, "infer", index), progress=False)
+            except FitError as error:
+                failures.append(str(error))
+            else:
+                rows = simulated.rows()
+                draws = _thinned(_quantities(posterior, where, *rows), posterior.diagnostics.rhat is not None)
+                true = _quantities(truth, where, *rows).ravel()
+                ranks[index] = calibration.pit(true, draws, seeds.derive(seed, "rank", index))
+                flagged += not posterior.diagnostics.ok
+                variants.append(posterior.backend)
+            shown.update()
+    if len(ranks) < 2:
+        raise FitError(f"{len(failures)} of {simulations} simulations gave no fit. The first: {failures[0]}")
+    names = [*(f"f(row {row})" for row in chosen), "log-likelihood"]
+    pit = pd.DataFrame.from_dict(ranks, orient="index", columns=names).rename_axis("simulation")
+    return SBC(pit, prob, max(variants, key=variants.count), seed, flagged, tuple(failures))
