@@ -52,6 +52,11 @@ class Schedule:
     decay: float
     seed: int
 
+    @property
+    def passes(self) -> float:
+        """The gradients that the run takes, in passes over all its rows, those for validation included."""
+        return self.steps * self.batch / (len(self.training) + len(self.validation))
+
     def batches(self) -> Batches:
         """The run's minibatches."""
         return Batches(self.training, self.batch, derive(self.seed, "batches"))

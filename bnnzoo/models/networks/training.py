@@ -22,7 +22,7 @@ from bnnzoo.runtime.spec import shareable
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class TrainingSet:
     """Rows to train on, in the model's units, and what to predict of them."""
 
     X: np.ndarray
@@ -41,7 +41,10 @@ class Task:
         return plan(network, len(self.y), seed, self.y if classes else None, resample=resample)
 
 
-def train_mlp(network: MLP, task: Task, schedule: Schedule, progress: bool) -> list[Layer]:
+Task = TrainingSet
+
+
+def train_mlp(network: MLP, task: TrainingSet, schedule: Schedule, progress: bool) -> list[Layer]:
     """The trained layers, head included, in the units of `task`."""
     # The thesis trained on raw values. Otherwise standardise here, and fold that back into the weights.
     inside = network.training == "default"
@@ -62,7 +65,9 @@ def train_mlp(network: MLP, task: Task, schedule: Schedule, progress: bool) -> l
     return [(weights, bias) for weights, bias in layers]
 
 
-def train_built(build: Callable[..., Any], task: Task, seed: int, progress: bool) -> tuple[KerasTrunk, Layer]:
+def train_built(
+    build: Callable[..., Any], task: TrainingSet, seed: int, progress: bool
+) -> tuple[KerasTrunk, Layer]:
     """Build the user's network, give it a new head, and train both."""
     y_scaling = Scaling.of(task.y, task.real)
     with compiling(), keras_scope(derive(seed, "start")) as keras:
