@@ -1,12 +1,29 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and never over other work."""
 
 import os
+import re
 import secrets
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from bnnzoo.runtime.errors import BnnzooError
+from bnnzoo.runtime.errors import BnnzooError, InputError
+
+_START = 1 << 20
+
+
+@dataclass(frozen=True)
+class FileKind:
+    """A kind of file that bnnzoo writes, with a regular expression that its first bytes match."""
+
+    name: str
+    start: bytes
+
+
+MODEL = FileKind("bnnzoo model", rb"(?s)PK\x03\x04.{26}(rows\.npz|model\.json)")
+REPORT = FileKind("bnnzoo report", rb"(?is)<!doctype html>.*bnnzoo")
 
 
 class WriteError(BnnzooError, OSError):
@@ -29,3 +46,33 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+def check_target(
+    path: str | os.PathLike[str], kind: FileKind, inputs: Iterable[str | os.PathLike[str]] = ()
+) -> None:
+    """Refuse to write a file of this `kind` at `path`, if that cannot be done or would lose work.
+
+    An empty file may be replaced, and so may an earlier one of the same kind. One of the `inputs` may not,
+    under any name or link.
+    """
+    file = Path(path).expanduser()
+    if os.fspath(path) == "-":
+        raise InputError(f"A {kind.name} cannot go to standard output. Name a file in place of '-'.")
+    if file.is_dir() or os.fspath(path).endswith(("/", os.sep)):
+        raise InputError(f"{path} is a folder. Name a file.")
+    if file.exists():
+        if not file.is_file():
+            raise InputError(f"{path} is not an ordinary file. Name one.")
+        sources = [Path(source).expanduser() for source in inputs]
+        if any(source.exists() and file.samefile(source) for source in sources):
+            raise InputError(f"Writing {path} would overwrite an input. Name another file.")
+        with file.open("rb") as stream:
+            start = stream.read(_START)
+        if start and not re.match(kind.start, start):
+            raise InputError(f"{path} exists and is not a {kind.name}. Name another file, or delete it first.")
+    folder = next(parent for parent in file.absolute().parents if parent.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise WriteError(f"Could not write {path}: {folder}: {error.strerror}.") from error
