@@ -25,7 +25,7 @@ def add_parser(subparsers: Any) -> None:
 
 def _describe(values: "pd.Series") -> tuple[str, str]:
     """A column's type and a summary of its values."""
-    from bnnzoo.data import looks
+    from bnnzoo.data import column_types
     from bnnzoo.data.frames import counted, listed
 
     present = values.dropna()
@@ -35,7 +35,7 @@ def _describe(values: "pd.Series") -> tuple[str, str]:
         return "boolean", f"{present.sum():,} true, {(~present).sum():,} false"
     if values.dtype.kind in "iuf":
         return "number", f"{present.min():.6g} to {present.max():.6g}, median {present.median():.6g}"
-    if values.dtype != "category" and looks.like_dates(values):
+    if values.dtype != "category" and column_types.like_dates(values):
         return "date", f"such as {str(present.iloc[0])!r}"
     levels = sorted(present.astype(str).unique())
     return (
@@ -46,12 +46,12 @@ def _describe(values: "pd.Series") -> tuple[str, str]:
 
 def _obstacles(frame: "pd.DataFrame", missing: str) -> list[str]:
     """What would stop a fit with these inputs, column by column."""
-    from bnnzoo.data import gaps
+    from bnnzoo.data import missing_values
     from bnnzoo.data.columns import learn_column
 
     found, holes = [], frame.isna().to_numpy()
     if missing == "refuse" and holes.any():
-        where = gaps.describe(holes, frame.index, list(frame.columns), "missing value")
+        where = missing_values.describe(holes, frame.index, list(frame.columns), "missing value")
         found.append(f"The table has {where}. A fit needs --missing drop or --missing impute.")
     for name, values in frame.items():
         try:

@@ -16,7 +16,7 @@ from bnnzoo.runtime.registry import discover
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bnnzoo.data.table import Expected, Table
+    from bnnzoo.data.table import Expected, FileTable
 
 MODEL_SETTINGS = ("prior", "likelihood", "hidden", "activation")
 BACKEND_SETTINGS = ("draws", "tune", "chains")
@@ -109,7 +109,9 @@ def check_output(out: str, *inputs: str) -> None:
         raise InputError(f"Cannot write --out {out}: {folder}: {error.strerror}.") from error
 
 
-def read_data(args: argparse.Namespace, path: str | None = None, like: "Expected | None" = None) -> "Table":
+def read_data(
+    args: argparse.Namespace, path: str | None = None, like: "Expected | None" = None
+) -> "FileTable":
     """Read `path`, or DATA, with the reading options in `args`. With `like`, just those columns."""
     from bnnzoo.data.reader import read
     from bnnzoo.data.table import Reading

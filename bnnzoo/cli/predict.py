@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
 
     import pandas as pd
 
-    from bnnzoo.data import gaps
+    from bnnzoo.data import missing_values
     from bnnzoo.data.encoder import Encoded
     from bnnzoo.data.frames import unique
     from bnnzoo.data.table import Expected
@@ -69,9 +69,9 @@ def run(args: argparse.Namespace) -> None:
     holes = rows.isna().to_numpy()
     if missing == "refuse":
         advice = "Give --missing drop to leave their predictions empty, or --missing impute to fill them in."
-        gaps.refuse_missing(holes, rows.index, list(levels), advice)
+        missing_values.refuse_missing(holes, rows.index, list(levels), advice)
     elif missing == "drop" and holes.any():
-        where = gaps.describe(holes, rows.index, list(levels), "missing value")
+        where = missing_values.describe(holes, rows.index, list(levels), "missing value")
         rows = rows[~holes.any(axis=1)]
         if rows.empty:
             raise InputError(f"No row is complete: the inputs have {where}. Try --missing impute.")

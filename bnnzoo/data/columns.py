@@ -7,7 +7,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from bnnzoo.data import looks
+from bnnzoo.data import column_types
 from bnnzoo.data.frames import listed, row_name
 from bnnzoo.runtime.errors import DataWarning, InputError, warn
 
@@ -79,7 +79,7 @@ class Column:
         if self.levels is None:
             numbers = numbers_in(values)
             if numbers is None:
-                at = looks.first_word(values) or 0
+                at = column_types.first_word(values) or 0
                 raise InputError(
                     f"Column {self.name!r} held numbers in training, but {row_name(values.index, at)} "
                     f"holds {values.iloc[at]!r}. Correct it, or convert the column to numbers."
@@ -103,17 +103,17 @@ def _check_text(values: pd.Series, levels: int) -> None:
     name = values.name
     leave = f"leave it out (--ignore {name!r})"
     insist = f'declare it categorical (--categorical {name!r}, or .astype("category") in Python)'
-    if looks.like_numbers(values):
-        at = looks.first_word(values)
+    if column_types.like_numbers(values):
+        at = column_types.first_word(values)
         odd = "is stored as text" if at is None else f"{row_name(values.index, at)} holds {values.iloc[at]!r}"
-        if levels > looks.FEW_LEVELS:
+        if levels > column_types.FEW_LEVELS:
             raise InputError(
                 f"Column {name!r} looks numeric, but {odd}. Make it numbers (--na names a marker for missing "
                 f"values; bnnzoo.read_table reads any style of number), {leave}, or {insist}."
             )
         if at is not None:
             warn(f"Column {name!r} is encoded as {levels} categories, since {odd}.", DataWarning)
-    elif looks.mostly_distinct(levels, int(values.count())):
+    elif column_types.mostly_distinct(levels, int(values.count())):
         raise InputError(
             f"Column {name!r} looks like an identifier or free text, with {levels:,} distinct values in "
             f"{len(values):,} rows. Either {leave}, or {insist}."
@@ -128,7 +128,7 @@ def learn_column(values: pd.Series) -> Column:
     numbers = None if declared else numbers_in(values)
     if numbers is not None:
         return Column(name, None, float(np.nanmedian(numbers)))
-    if not declared and looks.like_dates(values):
+    if not declared and column_types.like_dates(values):
         raise InputError(
             f"Column {name!r} holds dates or times, such as {str(values.dropna().iloc[0])!r}. Turn them into "
             f"numbers, such as days since a start, or leave the column out (--ignore {name!r})."

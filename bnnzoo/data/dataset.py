@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bnnzoo.data import gaps, looks
+from bnnzoo.data import column_types, missing_values
 from bnnzoo.data.columns import learn_column
 from bnnzoo.data.encoder import Encoder, as_tensor
 from bnnzoo.data.frames import as_frame, as_pandas, counted, listed, row_name
-from bnnzoo.data.target import Task, as_series, as_vector, guess_task
+from bnnzoo.data.target import TargetKind, as_series, as_vector, guess_task
 from bnnzoo.runtime import limits
 from bnnzoo.runtime.checks import choice
 from bnnzoo.runtime.errors import DataWarning, InputError, warn
@@ -39,7 +39,7 @@ class Dataset:
     target: str | None
     encoder: Encoder
     kept: np.ndarray
-    task: Task
+    task: TargetKind
 
 
 def _check_pairing(X: Any, y: Any) -> None:
@@ -80,10 +80,10 @@ def _encode_table(frame: pd.DataFrame, named: bool, impute: bool) -> tuple[np.nd
     _check_size(encoder, len(frame))
     codes = encoder.codes(frame)
     if (holes := np.isnan(codes)).any():
-        where = gaps.describe(holes, frame.index, list(frame.columns), "missing value")
+        where = missing_values.describe(holes, frame.index, list(frame.columns), "missing value")
         warn(f"Filled in {where}, with each column's median or commonest level.", DataWarning)
     for j, column in enumerate(columns if named and len(columns) > 1 else ()):
-        if column.levels is None and looks.like_row_numbers(column.name, codes[:, j]):
+        if column.levels is None and column_types.like_row_numbers(column.name, codes[:, j]):
             warn(
                 f"Column {column.name!r} looks like an identifier or a row number, and is used as an input. "
                 f"If it is one, leave it out (--ignore {column.name!r}).",
@@ -107,12 +107,12 @@ def encode(X: Any, y: Any, *, missing: str = "refuse", tensor: bool = False) -> 
     tensor
         Let a numeric array of any shape through as it is. A table is still encoded.
     """
-    choice("missing", missing, gaps.POLICIES)
+    choice("missing", missing, missing_values.POLICIES)
     if tensor and as_pandas(X, "X") is None:
         array = as_tensor(X)
-        target, holes = as_series(y, len(array)), gaps.tensor_gaps(array)
+        target, holes = as_series(y, len(array)), missing_values.tensor_gaps(array)
         if missing != "drop":
-            gaps.refuse_missing(holes, target.index, (), 'Fill them in, or use missing="drop".')
+            missing_values.refuse_missing(holes, target.index, (), 'Fill them in, or use missing="drop".')
         kept = _rows_to_keep(holes, target, missing)
         target = target.iloc[kept]
         values, task = as_vector(target), guess_task(target)
@@ -124,7 +124,7 @@ def encode(X: Any, y: Any, *, missing: str = "refuse", tensor: bool = False) -> 
         limits.COLUMNS.check(frame.shape[1], "The inputs have")
         holes = frame.isna().to_numpy()
         if missing == "refuse":
-            gaps.refuse_missing(holes, frame.index, list(frame.columns), gaps.IN_TRAINING)
+            missing_values.refuse_missing(holes, frame.index, list(frame.columns), missing_values.IN_TRAINING)
         _refuse_empty(frame, holes)
         kept = _rows_to_keep(holes, target, missing)
         if len(kept) < len(frame):

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bnnzoo.data import gaps
+from bnnzoo.data import missing_values
 from bnnzoo.data.columns import Column
 from bnnzoo.data.frames import as_array, as_frame, as_pandas, counted, listed, unique
 from bnnzoo.data.names import find_name
@@ -82,9 +82,9 @@ class Encoder:
         codes = self.codes(frame)
         holes, names = np.isnan(codes), [column.name for column in self.columns]
         if not self.impute:
-            gaps.refuse_missing(holes, frame.index, names, _IN_PREDICTION)
+            missing_values.refuse_missing(holes, frame.index, names, _IN_PREDICTION)
         elif holes.any():
-            where = gaps.describe(holes, frame.index, names, "missing value")
+            where = missing_values.describe(holes, frame.index, names, "missing value")
             warn(f"Filled in {where}, with the median or commonest level in training.", DataWarning)
         return self.expand(codes)
 
@@ -96,7 +96,7 @@ class Encoder:
         else:
             pairs = zip(self.columns, frame.items(), strict=True)
             codes = np.column_stack([column.codes(values) for column, (_, values) in pairs])
-        gaps.refuse_infinite(np.isinf(codes), frame.index, [column.name for column in self.columns])
+        missing_values.refuse_infinite(np.isinf(codes), frame.index, [column.name for column in self.columns])
         return codes
 
     def expand(self, codes: np.ndarray) -> np.ndarray:
@@ -116,7 +116,9 @@ class Encoder:
                 f"X has shape {array.shape}, but the model takes (rows, {', '.join(map(str, self.shape))}). "
                 "For a single row, pass X[i : i + 1]."
             )
-        gaps.refuse_missing(gaps.tensor_gaps(array), pd.RangeIndex(len(array)), (), "Leave those rows out.")
+        missing_values.refuse_missing(
+            missing_values.tensor_gaps(array), pd.RangeIndex(len(array)), (), "Leave those rows out."
+        )
         return array
 
     def _match(self, X: Any) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from bnnzoo.data.files.numbers import MARKS
 from bnnzoo.data.files.text import read_text
 from bnnzoo.data.frames import LINE, counted, listed
 from bnnzoo.data.names import find_name, pick_columns
-from bnnzoo.data.table import Expected, Log, Reading, Table
+from bnnzoo.data.table import Expected, FileTable, Reading, ReadingLog
 from bnnzoo.runtime.errors import InputError, unknown
 
 _NOT_FOR = {
@@ -23,7 +23,7 @@ _NOT_FOR = {
 }
 
 
-def _choose(names: Sequence[str], like: Expected | None, has_header: bool, log: Log) -> dict[str, str]:
+def _choose(names: Sequence[str], like: Expected | None, has_header: bool, log: ReadingLog) -> dict[str, str]:
     """The columns to return, each with its name in the file."""
     if like is None:
         return {name: name for name in names}
@@ -51,7 +51,7 @@ def _given_mark(decimal: str | None) -> str | None:
 
 
 def _typed(
-    columns: Sequence[values.Cells], reading: Reading, like: Expected | None, log: Log
+    columns: Sequence[values.Cells], reading: Reading, like: Expected | None, log: ReadingLog
 ) -> dict[str, pd.Series | np.ndarray]:
     names = [cells.name for cells in columns]
     declared = pick_columns(reading.categorical, names) if like is None else []
@@ -80,7 +80,7 @@ def _typed(
     return {name: typed[name] for name in names}
 
 
-def _note_totals(frame: pd.DataFrame, log: Log) -> None:
+def _note_totals(frame: pd.DataFrame, log: ReadingLog) -> None:
     numbers = frame.select_dtypes("number")
     last = numbers.iloc[-1].dropna()
     if len(frame) > 5 and last.any():
@@ -91,7 +91,9 @@ def _note_totals(frame: pd.DataFrame, log: Log) -> None:
             log.note(f"Line {frame.index[-1]} is the sum of the rows above. If it is a total, delete it.")
 
 
-def _from_grid(grid: Grid, layout: Layout, reading: Reading, like: Expected | None, log: Log) -> Table:
+def _from_grid(
+    grid: Grid, layout: Layout, reading: Reading, like: Expected | None, log: ReadingLog
+) -> FileTable:
     rows, lines = layout.rows, grid.lines[layout.rows]
     span = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows  # a slice copies nothing
     stored = np.zeros(grid.cells.shape, dtype=bool) if grid.stored is None else grid.stored
@@ -105,21 +107,21 @@ def _from_grid(grid: Grid, layout: Layout, reading: Reading, like: Expected | No
     _note_totals(frame, log)
     copied = pick_columns(like.verbatim if like else (), names)
     verbatim = {name: grid.cells[span, layout.columns[name]].astype(object) for name in copied}
-    return Table(frame, log, pd.DataFrame(verbatim, index=index))
+    return FileTable(frame, log, pd.DataFrame(verbatim, index=index))
 
 
-def _from_parquet(whole: pd.DataFrame, reading: Reading, like: Expected | None, log: Log) -> Table:
+def _from_parquet(whole: pd.DataFrame, reading: Reading, like: Expected | None, log: ReadingLog) -> FileTable:
     names = list(whole.columns)
     chosen = _choose(names, like, True, log)
     frame = whole[list(chosen.values())].set_axis(list(chosen), axis="columns")
     declared = pick_columns(reading.categorical, names) if like is None else []
     copied = pick_columns(like.verbatim if like else (), names)
-    return Table(frame.astype(dict.fromkeys(declared, "category")), log, whole[copied])
+    return FileTable(frame.astype(dict.fromkeys(declared, "category")), log, whole[copied])
 
 
-def read(path: str | os.PathLike[str], reading: Reading, like: Expected | None = None) -> Table:
+def read(path: str | os.PathLike[str], reading: Reading, like: Expected | None = None) -> FileTable:
     """Read `path`, keeping notes instead of warning. With `like`, return just those columns, typed alike."""
-    log = Log()
+    log = ReadingLog()
     try:
         data = source.load(path)
         kind = source.kind_of(data)

@@ -35,7 +35,7 @@ class Expected:
     named
         Whether the names are the user's. If not, columns may be matched by position.
     verbatim
-        Further columns to keep as they are written, in `Table.verbatim`.
+        Further columns to keep as they are written, in `FileTable.verbatim`.
     """
 
     levels: Mapping[str, tuple[object, ...] | None]
@@ -62,7 +62,7 @@ class Note:
 
 
 @dataclass
-class Log:
+class ReadingLog:
     """What the steps of a reading found: plain facts by topic, and notes that deserve a warning."""
 
     facts: dict[str, str] = field(default_factory=dict)
@@ -74,11 +74,11 @@ class Log:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class FileTable:
     """A file's typed columns, indexed by line where it has lines, and how they were read."""
 
     frame: pd.DataFrame
-    log: Log
+    log: ReadingLog
     verbatim: pd.DataFrame
 
     def warn(self, columns: Collection[object] | None = None) -> None:

@@ -6,12 +6,12 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from bnnzoo.data import gaps, looks
+from bnnzoo.data import column_types, missing_values
 from bnnzoo.data.columns import numbers_in
 from bnnzoo.data.frames import as_array, as_pandas, counted, listed, row_name
 from bnnzoo.runtime.errors import InputError
 
-type Task = Literal["binary", "classes", "numbers"]
+type TargetKind = Literal["binary", "classes", "numbers"]
 
 
 def as_series(y: Any, rows: int | None = None) -> pd.Series:
@@ -40,7 +40,7 @@ def _title(series: pd.Series) -> str:
 
 def _refuse(series: pd.Series, bad: np.ndarray, noun: str, advice: str) -> None:
     if bad.any():
-        where = gaps.describe(bad[:, None], series.index, (), noun)
+        where = missing_values.describe(bad[:, None], series.index, (), noun)
         raise InputError(f"{_title(series)} has {where}. {advice}")
 
 
@@ -72,7 +72,7 @@ def as_numbers(y: Any, rows: int | None = None) -> np.ndarray:
     series = as_series(y, rows)
     values = as_vector(series)
     if values.dtype.kind not in "biuf":
-        at = looks.first_word(series) or 0
+        at = column_types.first_word(series) or 0
         raise InputError(
             f"{_title(series)} must hold numbers for this likelihood, but {row_name(series.index, at)} holds "
             f"the text {values[at]!r}. Correct it, or use the Bernoulli or Categorical likelihood for labels."
@@ -90,7 +90,7 @@ def as_counts(y: Any, rows: int | None = None) -> np.ndarray:
     return values
 
 
-def guess_task(y: Any) -> Task:
+def guess_task(y: Any) -> TargetKind:
     """Up to two distinct values are "binary"; more are "numbers" if numeric, and "classes" if not.
 
     A pandas Categorical counts as not numeric. A single value is "binary", so that `Labels.of` refuses it.
@@ -100,8 +100,8 @@ def guess_task(y: Any) -> Task:
     distinct = len(pd.unique(values))
     if isinstance(series.dtype, pd.CategoricalDtype):
         return "binary" if distinct <= 2 else "classes"
-    if values.dtype.kind == "O" and looks.like_numbers(series) and distinct > looks.FEW_LEVELS:
-        at = looks.first_word(series)
+    if values.dtype.kind == "O" and column_types.like_numbers(series) and distinct > column_types.FEW_LEVELS:
+        at = column_types.first_word(series)
         odd = "is stored as text" if at is None else f"{row_name(series.index, at)} holds {values[at]!r}"
         if at is not None or not all(str(value).isdigit() for value in values):
             raise InputError(
@@ -132,7 +132,7 @@ class Labels:
                 f"y has only one class: every row holds the same value, {distinct.tolist()[0]!r}. "
                 "A fit needs at least two."
             )
-        if looks.mostly_distinct(len(distinct), len(labels)):
+        if column_types.mostly_distinct(len(distinct), len(labels)):
             raise InputError(
                 f"y has {len(distinct):,} distinct values in {len(labels):,} rows, too many to be classes. "
                 "Check that it is the right column. For continuous values use the Gaussian likelihood."

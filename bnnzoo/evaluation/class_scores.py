@@ -17,10 +17,12 @@ from bnnzoo.runtime.errors import InputError, unknown
 if TYPE_CHECKING:
     import pandas as pd
 
-Labels = Sequence[Any] | NDArray[Any] | None
+ClassNames = Sequence[Any] | NDArray[Any] | None
 
 
-def class_table(y: ArrayLike, probabilities: ArrayLike, classes: Labels = None) -> tuple[np.ndarray, Floats]:
+def class_table(
+    y: ArrayLike, probabilities: ArrayLike, classes: ClassNames = None
+) -> tuple[np.ndarray, Floats]:
     """Each row's class as a column number, shape (n,), and the probabilities as (n, classes)."""
     table = as_floats("probabilities", probabilities)
     if table.ndim == 1 or table.shape[1:] == (1,):
@@ -47,26 +49,26 @@ def class_table(y: ArrayLike, probabilities: ArrayLike, classes: Labels = None) 
     return np.array([columns[label] for label in labels]), table.clip(0, 1)
 
 
-def accuracy(y: ArrayLike, probabilities: ArrayLike, classes: Labels = None) -> float:
+def accuracy(y: ArrayLike, probabilities: ArrayLike, classes: ClassNames = None) -> float:
     """The share of rows whose most probable class is the true one."""
     codes, table = class_table(y, probabilities, classes)
     return float(np.mean(table.argmax(axis=1) == codes))
 
 
-def brier_by_row(y: ArrayLike, probabilities: ArrayLike, classes: Labels = None) -> Floats:
+def brier_by_row(y: ArrayLike, probabilities: ArrayLike, classes: ClassNames = None) -> Floats:
     """Each row's `sum_c (p_c - [y = c])^2`, halved for two classes as in scikit-learn. Shape (n,)."""
     codes, table = class_table(y, probabilities, classes)
     table[np.arange(len(codes)), codes] -= 1
     return np.square(table).sum(axis=1) / (2 if table.shape[1] == 2 else 1)
 
 
-def brier(y: ArrayLike, probabilities: ArrayLike, classes: Labels = None) -> float:
+def brier(y: ArrayLike, probabilities: ArrayLike, classes: ClassNames = None) -> float:
     """The Brier score: the mean of `brier_by_row`. Lower is better."""
     return float(brier_by_row(y, probabilities, classes).mean())
 
 
 def reliability(
-    y: ArrayLike, probabilities: ArrayLike, classes: Labels = None, *, bins: int = 10
+    y: ArrayLike, probabilities: ArrayLike, classes: ClassNames = None, *, bins: int = 10
 ) -> "pd.DataFrame":
     """The reliability curve: `predicted`, `observed` and `rows` for each equal-width bin that has rows.
 
@@ -85,7 +87,7 @@ def reliability(
 
 
 def calibration_error(
-    y: ArrayLike, probabilities: ArrayLike, classes: Labels = None, *, bins: int = 10
+    y: ArrayLike, probabilities: ArrayLike, classes: ClassNames = None, *, bins: int = 10
 ) -> float:
     """The expected calibration error: the mean over rows of their bin's `|observed - predicted|`."""
     curve = reliability(y, probabilities, classes, bins=bins)

@@ -70,7 +70,9 @@ def check_target(
         with file.open("rb") as stream:
             start = stream.read(_START)
         if start and not re.match(kind.start, start):
-            raise InputError(f"{path} exists and is not a {kind.name}. Name another file, or delete it first.")
+            raise InputError(
+                f"{path} exists and is not a {kind.name}. Name another file, or delete it first."
+            )
     folder = next(parent for parent in file.absolute().parents if parent.exists())
     try:
         tempfile.TemporaryFile(dir=folder).close()

@@ -16,7 +16,7 @@ import pandas as pd
 from bnnzoo.data.files.grid import Grid
 from bnnzoo.data.frames import listed, unique
 from bnnzoo.data.names import find_name
-from bnnzoo.data.table import Log
+from bnnzoo.data.table import ReadingLog
 from bnnzoo.runtime import limits
 from bnnzoo.runtime.errors import BnnzooError, InputError, require_extra, unknown
 
@@ -49,7 +49,7 @@ def _rows(sheet: Any) -> Iterator[tuple[int, Sequence[object]]]:
             last = line
 
 
-def _pick_sheet(sheets: dict[str, Any], wanted: str | int | None, log: Log) -> str:
+def _pick_sheet(sheets: dict[str, Any], wanted: str | int | None, log: ReadingLog) -> str:
     names = list(sheets)
     if wanted is not None:
         positions = {str(j): name for j, name in enumerate(names, start=1)}
@@ -79,7 +79,7 @@ def _grid_of(sheet: Any) -> Grid:
     return replace(grid, widths=np.full(height, width), stored=stored.reshape(height, width))
 
 
-def read_workbook(data: bytes, sheet: str | int | None, log: Log) -> Grid:
+def read_workbook(data: bytes, sheet: str | int | None, log: ReadingLog) -> Grid:
     """The cells of one sheet. A formula gives the value that the spreadsheet last saved for it."""
     import openpyxl
 
@@ -97,7 +97,7 @@ def read_workbook(data: bytes, sheet: str | int | None, log: Log) -> Grid:
             return _grid_of(sheets[log.facts["sheet"]])
 
 
-def read_parquet(data: bytes, log: Log) -> pd.DataFrame:
+def read_parquet(data: bytes, log: ReadingLog) -> pd.DataFrame:
     """A Parquet file's columns, with the types that it stores. A named index becomes a column."""
     log.facts["format"] = "Parquet"
     parquet = require_extra("pyarrow.parquet", "parquet", "Reading Parquet")

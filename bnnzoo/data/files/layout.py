@@ -12,7 +12,7 @@ from bnnzoo.data.files.header import find_header, is_units
 from bnnzoo.data.files.markers import AMONG_NUMBERS
 from bnnzoo.data.files.numbers import is_number
 from bnnzoo.data.frames import counted, unique
-from bnnzoo.data.table import Log
+from bnnzoo.data.table import ReadingLog
 from bnnzoo.runtime.errors import InputError
 
 _HEAD = 200
@@ -30,7 +30,7 @@ class Layout:
     has_header: bool
 
 
-def _skip(grid: Grid, rows: Sequence[int] | np.ndarray, why: str, log: Log) -> None:
+def _skip(grid: Grid, rows: Sequence[int] | np.ndarray, why: str, log: ReadingLog) -> None:
     if len(rows):
         sample = ", ".join(filter(None, grid.cells[rows[0]]))
         shown = f" ({sample[:50]!r})" if sample else ""
@@ -39,7 +39,7 @@ def _skip(grid: Grid, rows: Sequence[int] | np.ndarray, why: str, log: Log) -> N
 
 
 def _locate(
-    grid: Grid, rows: np.ndarray, header: int | str | None, known: Sequence[str], log: Log
+    grid: Grid, rows: np.ndarray, header: int | str | None, known: Sequence[str], log: ReadingLog
 ) -> tuple[int | None, np.ndarray]:
     """The header's row, if there is one, and the rows below it."""
     option = str(header).strip().lower()
@@ -88,7 +88,9 @@ def _is_footer(grid: Grid, rows: np.ndarray) -> bool:
     return len(filled) == 1 and np.median((above != "").sum(axis=1)) > 1 and misplaced
 
 
-def _body(grid: Grid, filled: np.ndarray, header: int | None, rows: np.ndarray, log: Log) -> np.ndarray:
+def _body(
+    grid: Grid, filled: np.ndarray, header: int | None, rows: np.ndarray, log: ReadingLog
+) -> np.ndarray:
     """`rows`, less those that are not data."""
     if header is not None and len(rows) and is_units(grid.cells[rows[0]]):
         _skip(grid, rows[:1], "units or a rule under the names", log)
@@ -128,7 +130,9 @@ def _is_index(cells: np.ndarray, shuffled: bool) -> bool:
     return not any(map(is_number, labels))
 
 
-def _check_widths(grid: Grid, filled: np.ndarray, rows: np.ndarray, width: int, used: int, log: Log) -> None:
+def _check_widths(
+    grid: Grid, filled: np.ndarray, rows: np.ndarray, width: int, used: int, log: ReadingLog
+) -> None:
     """Refuse rows with cells beyond `width`, and note those that end before column `used`."""
     if len(long := rows[filled[rows, width:].any(axis=1)]):
         raise InputError(
@@ -143,7 +147,7 @@ def _check_widths(grid: Grid, filled: np.ndarray, rows: np.ndarray, width: int, 
         )
 
 
-def find_layout(grid: Grid, header: int | str | None, known: Sequence[str], log: Log) -> Layout:
+def find_layout(grid: Grid, header: int | str | None, known: Sequence[str], log: ReadingLog) -> Layout:
     """The table within `grid`. `known` lists the column names to expect, if any."""
     filled = grid.cells != ""
     top, rows = _locate(grid, np.flatnonzero(filled.any(axis=1)), header, known, log)

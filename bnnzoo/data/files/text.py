@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from bnnzoo.data.files.grid import Grid
 from bnnzoo.data.files.numbers import is_number
-from bnnzoo.data.table import Log, Reading
+from bnnzoo.data.table import Reading, ReadingLog
 from bnnzoo.runtime.errors import InputError
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
@@ -38,7 +38,7 @@ def _candidates(data: bytes) -> list[str]:
     return ["utf-8"] if data.startswith(codecs.BOM_UTF8) else ["utf-8", "cp1252", "latin-1"]
 
 
-def _as_utf8(data: bytes, encoding: str | None, log: Log) -> bytes:
+def _as_utf8(data: bytes, encoding: str | None, log: ReadingLog) -> bytes:
     for name in [encoding] if encoding else _candidates(data):
         try:
             text = data.decode(name)
@@ -122,7 +122,7 @@ def _given_separator(sep: str) -> str:
     return character
 
 
-def read_text(data: bytes, reading: Reading, log: Log) -> Grid:
+def read_text(data: bytes, reading: Reading, log: ReadingLog) -> Grid:
     """The cells of a CSV, TSV or similar file."""
     log.facts["format"] = "text"
     data = _as_utf8(data, reading.encoding, log)

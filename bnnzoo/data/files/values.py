@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bnnzoo.data import looks
+from bnnzoo.data import column_types
 from bnnzoo.data.columns import level_name
 from bnnzoo.data.files import markers
 from bnnzoo.data.files.numbers import MARKS, Spelling, is_number, spelling_of
 from bnnzoo.data.frames import listed
 from bnnzoo.data.names import find_name
-from bnnzoo.data.table import Log
+from bnnzoo.data.table import ReadingLog
 from bnnzoo.runtime.errors import InputError
 
 _BOOLEANS = {"true": True, "false": False}
@@ -52,7 +52,7 @@ class Cells:
         return f"line {self.lines[row]} holds {self.text[row]!r:.60}"
 
 
-def settle_mark(cells: Cells, shown: set[str], separator: str | None, log: Log) -> str:
+def settle_mark(cells: Cells, shown: set[str], separator: str | None, log: ReadingLog) -> str:
     """The decimal mark of a column such as 1.234 or 1,234, from the marks `shown` by the other columns."""
     marked = (np.strings.find(cells.text, ".") >= 0) | (np.strings.find(cells.text, ",") >= 0)
     row = int(np.argmax(marked & ~cells.stored & np.array([is_number(cell) for cell in cells.text])))
@@ -75,7 +75,9 @@ def settle_mark(cells: Cells, shown: set[str], separator: str | None, log: Log) 
     return mark
 
 
-def as_numbers(cells: Cells, present: np.ndarray, spelling: Spelling, mark: str, log: Log) -> np.ndarray:
+def as_numbers(
+    cells: Cells, present: np.ndarray, spelling: Spelling, mark: str, log: ReadingLog
+) -> np.ndarray:
     """The column as floats or, if all are whole and none is missing, as integers."""
     values = np.full(len(present), np.nan)
     values[present & cells.stored] = cells.text[present & cells.stored].astype(np.float64)
@@ -105,7 +107,7 @@ def _spread(codes: np.ndarray, distinct: Sequence[object], dtype: str) -> pd.Ser
     return pd.Series(pd.Series(list(distinct), dtype=object).astype(dtype).array.take(codes))
 
 
-def as_words(cells: Cells, log: Log) -> pd.Series:
+def as_words(cells: Cells, log: ReadingLog) -> pd.Series:
     """A column that is not all numbers: booleans if it holds only true and false, else text."""
     codes, distinct = _texts(cells, markers.ANYWHERE)
     name, words = cells.name, [word for word in distinct if word is not None]
@@ -114,8 +116,8 @@ def as_words(cells: Cells, log: Log) -> pd.Series:
         flags = [_BOOLEANS.get(str(word).lower()) for word in distinct]
         return _spread(codes, flags, "boolean" if None in flags else "bool")
     column = _spread(codes, distinct, "str")
-    if looks.like_numbers(column) and not looks.like_dates(column):
-        row = looks.first_word(column.mask(column.isin(markers.AMONG_NUMBERS)))
+    if column_types.like_numbers(column) and not column_types.like_dates(column):
+        row = column_types.first_word(column.mask(column.isin(markers.AMONG_NUMBERS)))
         why = "its cells are not all plain numbers in one style" if row is None else cells.at(row)
         way = "see --decimal" if row is None else "--na names a marker for missing values"
         log.note(f"Column {name!r} was read as text, not numbers, since {why} ({way}).", name)
@@ -125,7 +127,7 @@ def as_words(cells: Cells, log: Log) -> pd.Series:
     return column
 
 
-def as_categories(cells: Cells, log: Log) -> pd.Series:
+def as_categories(cells: Cells, log: ReadingLog) -> pd.Series:
     """A column declared categorical. Only empty cells and the user's own markers are missing."""
     codes, distinct = _texts(cells, {""})
     if doubtful := sorted(markers.ANYWHERE.intersection(distinct)):
