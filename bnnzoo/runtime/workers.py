@@ -69,7 +69,7 @@ class LocalPool:
     """
 
     def __init__(self, workers: int | None = None) -> None:
-        from joblib.externals import loky
+        import loky
 
         self._loky = loky
         self._size = workers or loky.cpu_count()
@@ -107,7 +107,7 @@ class LocalPool:
 
 def _serve(driver: int) -> None:
     """Become a worker of `driver`: one that leaves Ctrl-C and standard output to it, and ends with it."""
-    from joblib.externals.loky import process_executor
+    from loky import process_executor
     from tqdm import tqdm
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

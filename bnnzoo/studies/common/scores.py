@@ -1,0 +1,66 @@
+"""Scoring a fit on held-out rows, and summing those scores up."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bnnzoo.evaluation import calibration
+from bnnzoo.evaluation.arrays import as_draws
+from bnnzoo.runtime.errors import InputError
+
+
+def function_draws(fit: Any, X: Any) -> np.ndarray:
+    """Draws of the function, of shape (draws, rows). Several classes lie side by side."""
+    function = getattr(fit, "function", fit)
+    if not callable(function):
+        raise InputError(f"A method must return an object with function(X), not {type(fit).__name__}.")
+    draws = as_draws(function(X), classes=True)
+    return draws.reshape(len(draws), -1)
+
+
+def score_rows(fit: Any, X: Any, y: Any, seed: int, prob: float | None = None) -> pd.DataFrame:
+    """Each held-out row's scores, under the names that `by_row` gives them.
+
+    With `prob`, `fit` is a `Posterior`, and they are all of `by_row`'s. Without, they are those that need no
+    predictive interval, and that `fit` can give: it may be whatever a user's method returned.
+    """
+    if prob is not None:
+        from bnnzoo.models.scoring import by_row
+
+        return by_row(fit, X, y, prob, seed)
+    y, classes, rows = np.ravel(y), getattr(fit, "classes", None), {}
+    if classes is None or len(classes) == 2:
+        draws = function_draws(fit, X)
+        target = y if classes is None else y == classes[-1]
+        if draws.shape[1] == len(y) and target.dtype.kind in "biuf":
+            rows["mse"] = (draws.mean(axis=0) - target) ** 2
+        if classes is None and hasattr(fit, "pit"):
+            rows["noise_free_rank"] = calibration.ranks(y, draws) / len(draws)
+    if hasattr(fit, "log_density"):
+        rows["log_density"] = np.ravel(fit.log_density(X, y))
+    if hasattr(fit, "pit"):
+        rows["pit"] = np.ravel(fit.pit(X, y, seed=seed))
+    return pd.DataFrame(rows)
+
+
+def totals(rows: pd.DataFrame) -> dict[str, float]:
+    """One number for each score that `rows` has: a mean, or the KS distance of ranks from the uniform."""
+    means = [name for name in ("mse", "crps", "log_density") if name in rows]
+    ranks = {"ks": "pit", "ks_noise_free": "noise_free_rank"}
+    return {name: float(rows[name].mean(skipna=False)) for name in means} | {
+        name: calibration.ks(rows[column]).statistic for name, column in ranks.items() if column in rows
+    }
+
+
+def headline(rows: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Values by row whose mean is each main score, and whose standard error is that score's."""
+    if "mse" in rows:
+        rmse = math.sqrt(rows["mse"].mean())
+        error = {"rmse": rmse / 2 + rows["mse"] / (2 * rmse or 1), "crps": rows["crps"]}  # the delta method
+    else:
+        error = {"error_rate": 1 - rows["accuracy"], "brier": rows["brier"]}
+    return {
+        name: values.to_numpy() for name, values in (error | {"log_density": rows["log_density"]}).items()
+    }
