@@ -1,12 +1,15 @@
 """The public names, their signatures and the commands' flags, against the listing in `public_api.txt`.
 
-After a change made on purpose, run this file as a script to write the listing again.
+After a change made on purpose, run this file as a script to write the listing again. `released_api.txt` is
+the listing of release 0.1.0. It is never written again, and every call that it allows must still work.
 """
 
 import argparse
+import ast
 import dataclasses
 import importlib
 import inspect
+import re
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +21,7 @@ import bnnzoo
 from bnnzoo.cli.main import build_parser
 
 LISTING = Path(__file__).with_name("public_api.txt")
+RELEASED = Path(__file__).with_name("released_api.txt")
 # Users get these from other calls, and never name them.
 RETURNED = [
     "bnnzoo.evaluation.diagnostics.Diagnostics",
@@ -95,13 +99,98 @@ def test_the_public_api_is_as_listed():
     assert listing() == LISTING.read_text(encoding="utf-8").splitlines(), advice
 
 
+def parameters(text):
+    """Each parameter's position (None if keyword-only) and default (None if it is required), by name."""
+    found = ast.parse(f"def f{re.sub(r'<[^<>]*>', '...', text)}: ...").body[0].args
+    defaults = [None] * (len(found.args) - len(found.defaults)) + found.defaults
+    table = {p.arg: (i, default) for i, (p, default) in enumerate(zip(found.args, defaults, strict=True))}
+    table |= {p.arg: (None, default) for p, default in zip(found.kwonlyargs, found.kw_defaults, strict=True)}
+    for stars, rest in (("*", found.vararg), ("**", found.kwarg)):
+        if rest:
+            table[stars] = (len(found.args) if stars == "*" else None, ast.Tuple([]))
+    return {name: (place, default and ast.unparse(default)) for name, (place, default) in table.items()}
+
+
+def same_default(old, new):
+    """A default that is a record, such as `Diagnostics(...)`, may gain fields."""
+    return old in (None, new) or (old.endswith(")") and str(new).startswith(old[:-1] + ", "))
+
+
+def keeps_calls(old, new):
+    before, after = parameters(old), parameters(new)
+    return all(
+        name in after and place in (None, after[name][0]) and same_default(default, after[name][1])
+        for name, (place, default) in before.items()
+    ) and all(default is not None for name, (_, default) in after.items() if name not in before)
+
+
+def keeps_flag(old, new):
+    (before, was), (after, now) = (re.fullmatch(r" ?(?:{(.*)})? ?(.*)", text).groups() for text in (old, new))
+    grown = after is None or (before is not None and set(before.split(",")) <= set(after.split(",")))
+    return grown and (was == now or was == "required")
+
+
+def entries(found):
+    """What each line says, by the name that it is about."""
+    pairs = [re.fullmatch(r"(\$ bnnzoo(?: [a-z]+)? \S+|[\w.]+)(.*)", line).groups() for line in found]
+    return {
+        f"{name.rpartition(' ')[0]} {alias}".strip(): rest
+        for name, rest in pairs
+        for alias in name.rpartition(" ")[2].split("/")
+    }
+
+
+def keeps(name, old, new):
+    if name.startswith("$"):
+        return keeps_flag(old, new)
+    if old.startswith(":"):
+        return set(old[2:].split(", ")) <= set(new[2:].split(", "))
+    return keeps_calls(old, new) if old and new.startswith("(") else old == new
+
+
+def breaks(released, today):
+    """The names that a program written against `released` could no longer use as it did."""
+    before, after = entries(released), entries(today)
+    commands = {name.rpartition(" ")[0] for name in before if name.startswith("$")}
+    demanded = [
+        name
+        for name, rest in after.items()
+        if name not in before and name.rpartition(" ")[0] in commands and rest.endswith("required")
+    ]
+    return [
+        name for name in before if name not in after or not keeps(name, before[name], after[name])
+    ] + demanded
+
+
+def test_everything_released_still_works():
+    assert breaks(RELEASED.read_text(encoding="utf-8").splitlines(), listing()) == []
+
+
+FUNCTION, FLAG = "f(x, prob=0.95, *, seed=None)", "$ bnnzoo fit --missing {refuse,drop} default='refuse'"
+
+
 @pytest.mark.parametrize(
-    "changed",
-    [lambda y, prob=0.95: 0, lambda x, prob=0.9: 0, lambda x, *, prob=0.95: 0, lambda x: 0],
-    ids=["renamed", "new default", "keyword-only", "removed"],
+    ("old", "new", "broken"),
+    [
+        (FUNCTION, "f(x, prob=0.95, seed=None, *, workers=1)", False),
+        (FUNCTION, "f(x=None, prob=0.95, *, seed=None)", False),
+        (FUNCTION, "g(x, prob=0.95, *, seed=None)", True),
+        (FUNCTION, "f(y, prob=0.95, *, seed=None)", True),
+        (FUNCTION, "f(x, prob=0.9, *, seed=None)", True),
+        (FUNCTION, "f(x, *, prob=0.95, seed=None)", True),
+        (FUNCTION, "f(x, level=1, prob=0.95, *, seed=None)", True),
+        (FUNCTION, "f(x, prob=0.95)", True),
+        (FUNCTION, "f(x, prob=0.95, *, seed=None, workers)", True),
+        (FUNCTION, "f", True),
+        ("E: BnnzooError, ValueError", "E: BnnzooError", True),
+        (FLAG, FLAG.replace("drop", "drop,impute"), False),
+        (FLAG, FLAG.replace(",drop", ""), True),
+        (FLAG, FLAG.replace("'refuse'", "'drop'"), True),
+        (FLAG, FLAG + "\n$ bnnzoo fit --seed required", True),
+    ],
 )
-def test_a_break_changes_the_listing(changed):
-    assert list(lines("f", lambda x, prob=0.95: 0)) == ["f(x, prob=0.95)"] != list(lines("f", changed))
+def test_a_break_is_told_from_an_addition(old, new, broken):
+    assert bool(breaks([old], new.splitlines())) == broken
 
 
 if __name__ == "__main__":

@@ -75,11 +75,14 @@ def test_every_kind_predicts_the_same_in_a_new_process_without_keras(fits, tmp_p
     assert "prior" in bz.load(tmp_path / "classes.bnn").with_groups("log_likelihood", "prior_predictive")
 
 
-@pytest.mark.parametrize("name", ["cross-fit", "full-network"])
-def test_a_version_1_file_still_opens(name):
-    expected = pd.read_csv(FIXTURES / "model-v1" / f"{name}.csv")
-    predicted = bz.load(FIXTURES / "model-v1" / f"{name}.bnn").predict(expected[["kg/m³", "site"]])
-    pd.testing.assert_frame_equal(predicted, expected[predicted.columns], rtol=1e-9)
+@pytest.mark.parametrize(
+    "file", sorted(FIXTURES.glob("model-*/*.bnn")), ids=lambda f: f"{f.parent.name}/{f.stem}"
+)
+def test_a_file_of_each_format_and_kind_still_opens(file):
+    expected = pd.read_csv(file.with_suffix(".csv"))
+    predicted = bz.load(file).predict(expected.iloc[:, :2])
+    tolerance = 1e-5 if file.stem == "keras-features" else 1e-9  # Keras works in 32 bits
+    pd.testing.assert_frame_equal(predicted, expected.iloc[:, 2:], rtol=tolerance, atol=tolerance)
 
 
 def test_truncated_foreign_and_newer_files_are_refused_by_name(saved, tmp_path):
