@@ -40,6 +40,12 @@ class Spec:
                 self._set(option, check(option, getattr(self, option), **settings))
 
 
+def fields_of(spec: object) -> dict[str, Any]:
+    """Every option of a dataclass, with its value. Anything else has none."""
+    fields = dataclasses.fields(spec) if dataclasses.is_dataclass(spec) else ()
+    return {field.name: getattr(spec, field.name, None) for field in fields if field.init}
+
+
 def shareable(spec: object) -> bool:
     """Whether equal objects are sure to mean the same, so that code compiled for one serves the others.
 
