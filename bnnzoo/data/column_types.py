@@ -1,6 +1,9 @@
 """What a column looks like, whatever its type says: numbers, dates or identifiers."""
 
 import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -51,6 +54,22 @@ def first_word(values: pd.Series) -> int | None:
 def mostly_distinct(levels: int, rows: int) -> bool:
     """Whether text has too few repeats to be a category: most of its levels would be seen once."""
     return levels > FEW_LEVELS and levels > 0.7 * rows
+
+
+def respellings(labels: Iterable[object]) -> list[str]:
+    """The first group of `labels` that differ only in letter case, spaces or how an accent is stored."""
+    groups = defaultdict[str, list[str]](list)
+    for label in sorted({label for label in labels if isinstance(label, str)}):
+        groups["".join(unicodedata.normalize("NFKC", label).casefold().split())].append(label)
+    return next((group for group in groups.values() if len(group) > 1), [])
+
+
+def like_class_codes(numbers: np.ndarray) -> bool:
+    """Whether `numbers` repeat up to five whole values, or up to ten that count from 0 or 1."""
+    codes = np.unique(numbers)
+    if not 2 < len(codes) <= min(FEW_LEVELS, len(numbers) / 3) or (codes % 1).any():
+        return False
+    return len(codes) <= 5 or (codes[0] in (0, 1) and bool((np.diff(codes) == 1).all()))
 
 
 def like_row_numbers(name: str, numbers: np.ndarray) -> bool:

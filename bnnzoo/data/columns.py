@@ -1,5 +1,6 @@
 """One input column: deciding whether it holds numbers or categories, and coding its values."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
@@ -96,6 +97,24 @@ class Column:
                 "or fit again with rows that have it."
             )
         return np.append(positions, np.nan)[codes]
+
+
+def respelling_note(name: object, labels: Iterable[object]) -> str | None:
+    """What to tell the user if some of a column's `labels` look like one label, spelt in several ways."""
+    if not (alike := column_types.respellings(labels)):
+        return None
+    title = "y" if name is None else f"Column {name!r}"
+    return f"{title} has {listed(alike)}, which count as different levels. If they are one, spell them alike."
+
+
+def row_number_note(name: str, numbers: np.ndarray) -> str | None:
+    """What to tell the user if an input column looks as if it only numbers the rows."""
+    if not column_types.like_row_numbers(name, numbers):
+        return None
+    return (
+        f"Column {name!r} looks like an identifier or a row number, and is used as an input. "
+        f"If it is one, leave it out (--ignore {name!r})."
+    )
 
 
 def _check_text(values: pd.Series, levels: int) -> None:

@@ -1,19 +1,20 @@
 """Checking and encoding the rows of a fit, before any training starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bnnzoo.data import column_types, missing_values
-from bnnzoo.data.columns import learn_column
+from bnnzoo.data import missing_values, outliers
+from bnnzoo.data.columns import learn_column, respelling_note, row_number_note
 from bnnzoo.data.encoder import Encoder, as_tensor
 from bnnzoo.data.frames import as_frame, as_pandas, counted, listed, row_name
-from bnnzoo.data.target import TargetKind, as_series, as_vector, guess_task
+from bnnzoo.data.target import TargetKind, as_series, as_vector, cell_title, check_new_target, guess_task
 from bnnzoo.runtime import limits
 from bnnzoo.runtime.checks import choice
 from bnnzoo.runtime.errors import DataWarning, InputError, warn
+from bnnzoo.runtime.pairing import check_pairing
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +42,9 @@ class Dataset:
     kept: np.ndarray
     task: TargetKind
 
-
-def _check_pairing(X: Any, y: Any) -> None:
-    if not isinstance(X, pd.DataFrame | pd.Series) or not isinstance(y, pd.DataFrame | pd.Series):
-        return
-    if not X.index.equals(y.index) and X.index.isin(y.index).all() and y.index.isin(X.index).all():
-        raise InputError(
-            "X and y have the same index labels in a different order, so their rows may be mismatched. "
-            "Pass y.loc[X.index] to pair them by label, or y.to_numpy() to pair them by position."
-        )
+    def check_new_target(self, y: Any) -> None:
+        """Check a held-out `y` against these rows' own."""
+        check_new_target(y, self.y)
 
 
 def _rows_to_keep(holes: np.ndarray, y: pd.Series, missing: str) -> np.ndarray:
@@ -82,14 +77,30 @@ def _encode_table(frame: pd.DataFrame, named: bool, impute: bool) -> tuple[np.nd
     if (holes := np.isnan(codes)).any():
         where = missing_values.describe(holes, frame.index, list(frame.columns), "missing value")
         warn(f"Filled in {where}, with each column's median or commonest level.", DataWarning)
-    for j, column in enumerate(columns if named and len(columns) > 1 else ()):
-        if column.levels is None and column_types.like_row_numbers(column.name, codes[:, j]):
-            warn(
-                f"Column {column.name!r} looks like an identifier or a row number, and is used as an input. "
-                f"If it is one, leave it out (--ignore {column.name!r}).",
-                DataWarning,
-            )
-    return encoder.expand(codes), encoder
+    for j, column in enumerate(columns):
+        if column.levels is not None:
+            _note(respelling_note(column.name, column.levels))
+        elif named and len(columns) > 1:
+            _note(row_number_note(column.name, codes[:, j]))
+    inputs = encoder.expand(codes)
+    return inputs, replace(encoder, training=inputs)
+
+
+def _note(text: str | None) -> None:
+    if text:
+        warn(text, DataWarning)
+
+
+def _check_values(data: Dataset, target: pd.Series, index: pd.Index) -> None:
+    """Warn of labels that look misspelt, and of wild cells in the inputs or the target."""
+    found = []
+    for title, j in data.encoder.numeric_columns.items():
+        found += outliers.wild_cells(title, data.X[:, j])
+    if data.task == "numbers":
+        found += outliers.wild_cells(cell_title(target), data.y.astype(float))
+    else:
+        _note(respelling_note(data.target, pd.unique(data.y)))
+    outliers.warn_of_wild(found, index)
 
 
 def encode(X: Any, y: Any, *, missing: str = "refuse", tensor: bool = False) -> Dataset:
@@ -116,11 +127,11 @@ def encode(X: Any, y: Any, *, missing: str = "refuse", tensor: bool = False) -> 
         kept = _rows_to_keep(holes, target, missing)
         target = target.iloc[kept]
         values, task = as_vector(target), guess_task(target)
-        inputs, encoder = array[kept], Encoder(tensor_shape=array.shape[1:])
+        inputs, encoder, index = array[kept], Encoder(tensor_shape=array.shape[1:]), target.index
     else:
         frame, named = as_frame(X)
         target = as_series(y, len(frame))
-        _check_pairing(X, y)
+        check_pairing(X, y)
         limits.COLUMNS.check(frame.shape[1], "The inputs have")
         holes = frame.isna().to_numpy()
         if missing == "refuse":
@@ -132,7 +143,10 @@ def encode(X: Any, y: Any, *, missing: str = "refuse", tensor: bool = False) -> 
             _refuse_empty(frame, holes[kept])
         values, task = as_vector(target), guess_task(target)
         inputs, encoder = _encode_table(frame, named, missing == "impute")
-    return Dataset(inputs, values, None if target.name is None else str(target.name), encoder, kept, task)
+        index = frame.index
+    data = Dataset(inputs, values, None if target.name is None else str(target.name), encoder, kept, task)
+    _check_values(data, target, index)
+    return data
 
 
 def _refuse_empty(frame: pd.DataFrame, holes: np.ndarray) -> None:

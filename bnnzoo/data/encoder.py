@@ -1,14 +1,14 @@
 """Turning a user's rows into the numbers that a model sees, the same way in training and prediction."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bnnzoo.data import missing_values
+from bnnzoo.data import missing_values, outliers
 from bnnzoo.data.columns import Column
 from bnnzoo.data.frames import as_array, as_frame, as_pandas, counted, listed, unique
 from bnnzoo.data.names import find_name
@@ -46,12 +46,15 @@ class Encoder:
         Whether missing values in new rows are filled in, as they were in training.
     tensor_shape
         The shape of one row, where arrays pass through as they are; else None.
+    training
+        The encoded training rows, against which new rows are checked. They are stored with the fit, not here.
     """
 
     columns: tuple[Column, ...] = ()
     named: bool = False
     impute: bool = False
     tensor_shape: tuple[int, ...] | None = None
+    training: np.ndarray | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def sources(self) -> list[str]:
@@ -65,6 +68,12 @@ class Encoder:
         """The encoded columns' names, all different. An indicator is called ``column=level``."""
         return unique(name for column in self.columns for name in column.names) or self.sources
 
+    @cached_property
+    def numeric_columns(self) -> dict[str, int]:
+        """The position of each input of numbers among the encoded columns, by its title in a message."""
+        numeric = {column.name for column in self.columns if column.levels is None}
+        return {f"column {name!r}": j for j, name in enumerate(self.sources) if name in numeric}
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one encoded row."""
@@ -74,7 +83,7 @@ class Encoder:
         """Encode new rows, giving an array of shape (rows, *shape).
 
         A table's columns are matched by name, and those not used in training are passed over. An array's
-        are matched by position.
+        are matched by position. A number far outside its training range gives a warning.
         """
         if self.tensor_shape is not None or isinstance(X, Encoded):
             return self._pass_through(as_tensor(X))
@@ -86,7 +95,13 @@ class Encoder:
         elif holes.any():
             where = missing_values.describe(holes, frame.index, names, "missing value")
             warn(f"Filled in {where}, with the median or commonest level in training.", DataWarning)
-        return self.expand(codes)
+        encoded = self.expand(codes)
+        if self.training is not None:
+            found = []
+            for title, j in self.numeric_columns.items():
+                found += outliers.far_cells(title, encoded[:, j], self.training[:, j])
+            outliers.warn_of_far(found, frame.index)
+        return encoded
 
     def codes(self, frame: pd.DataFrame) -> np.ndarray:
         """One number for each cell of `frame`, whose columns are in the training order. NaN if missing."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -12,17 +13,14 @@ LINE = "line"
 """The name of an index that holds each row's line in the file it came from."""
 
 
-def _library(value: object) -> str:
-    return type(value).__module__.partition(".")[0]
-
-
-def _from_polars(series: Any) -> pd.Series:
-    kind = str(series.dtype)
-    if kind.startswith(("Categorical", "Enum")):
-        return pd.Series(series.to_list(), name=series.name, dtype="category")
-    if kind.startswith(("List", "Array", "Struct")):
-        return pd.Series(series.to_list(), name=series.name, dtype=object)
-    return pd.Series(series.to_numpy(), name=series.name or None)
+def _from_narwhals(series: nw.Series) -> pd.Series:
+    """Column by column, since `to_pandas` would need PyArrow."""
+    name = series.name or None
+    if series.dtype in (nw.Categorical, nw.Enum):
+        return pd.Series(series.to_list(), name=name, dtype="category")
+    if series.dtype.is_nested():
+        return pd.Series(series.to_list(), name=name, dtype=object)
+    return pd.Series(series.to_numpy(), name=name)
 
 
 def as_pandas(value: Any, what: str) -> pd.DataFrame | pd.Series | None:
@@ -31,11 +29,12 @@ def as_pandas(value: Any, what: str) -> pd.DataFrame | pd.Series | None:
         return value
     if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(value)
-    if _library(value) == "polars":
-        value = value.collect() if hasattr(value, "collect") else value
-        if not hasattr(value, "get_columns"):
-            return _from_polars(value)
-        return pd.DataFrame({column.name: _from_polars(column) for column in value.get_columns()})
+    table = nw.from_native(value, allow_series=True, pass_through=True)
+    if isinstance(table, nw.Series):
+        return _from_narwhals(table)
+    if isinstance(table, nw.DataFrame | nw.LazyFrame):
+        columns = table.lazy().collect().iter_columns()
+        return pd.DataFrame({column.name: _from_narwhals(column) for column in columns})
     records = isinstance(value, list) and value and all(isinstance(row, Mapping) for row in value)
     if not records and (
         not isinstance(value, Mapping) or hasattr(value, "toarray")
@@ -116,9 +115,9 @@ def row_name(index: pd.Index, position: int) -> str:
     return f"row {position}" if str(label) == str(position) else f"row {position} (index {label})"
 
 
-def listed(names: Iterable[object], most: int = 8) -> str:
+def listed(names: Iterable[object], most: int = 8, form: str = "{!r:.60}") -> str:
     """A few of `names`, quoted, for a message."""
-    texts = [f"{name!r:.60}" for name in names]
+    texts = [form.format(name) for name in names]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 

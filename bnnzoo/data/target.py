@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from bnnzoo.data import column_types, missing_values
+from bnnzoo.data import column_types, missing_values, outliers
 from bnnzoo.data.columns import numbers_in
 from bnnzoo.data.frames import as_array, as_pandas, counted, listed, row_name
-from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.errors import DataWarning, InputError, warn
 
 type TargetKind = Literal["binary", "classes", "numbers"]
 
@@ -36,6 +36,11 @@ def as_series(y: Any, rows: int | None = None) -> pd.Series:
 
 def _title(series: pd.Series) -> str:
     return f"The target {series.name!r}" if isinstance(series.name, str) else "y"
+
+
+def cell_title(series: pd.Series) -> str:
+    """What to call y inside a sentence."""
+    return f"the target {series.name!r}" if isinstance(series.name, str) else "y"
 
 
 def _refuse(series: pd.Series, bad: np.ndarray, noun: str, advice: str) -> None:
@@ -112,6 +117,28 @@ def guess_task(y: Any) -> TargetKind:
     if distinct <= 2:
         return "binary"
     return "classes" if values.dtype.kind == "O" else "numbers"
+
+
+def note_coded_classes(y: np.ndarray, name: str | None) -> None:
+    """Warn if a `y` that is taken for a measurement, with no likelihood named, may be codes of classes."""
+    if y.dtype.kind in "iuf" and column_types.like_class_codes(y):
+        title = "y" if name is None else f"The target {name!r}"
+        warn(
+            f"{title} holds only {listed(np.unique(y), 10, '{:g}')}, and is modelled as a measurement. "
+            "If those are classes, use the Categorical likelihood (--likelihood categorical), and if they "
+            "are counts, Poisson. Naming any likelihood ends this note.",
+            DataWarning,
+        )
+
+
+def check_new_target(y: Any, training: np.ndarray) -> None:
+    """Refuse a held-out `y` of another type than in `training`, and warn of a number far from those."""
+    series = as_series(y)
+    if training.dtype.kind in "biuf":
+        found = outliers.far_cells(cell_title(series), as_numbers(series), training.astype(float))
+        outliers.warn_of_far(found, series.index)
+    else:
+        Labels.of(training).encode(series)
 
 
 @dataclass(frozen=True, eq=False)

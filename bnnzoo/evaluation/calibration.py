@@ -92,12 +92,11 @@ def rank_histogram(pit: ArrayLike, bins: int = 10) -> NDArray[np.int64]:
 
 def ks(pit: ArrayLike) -> KS:
     """The Kolmogorov-Smirnov distance of PIT values, shape (n,), from the uniform, with D+ and D-."""
-    from scipy.stats import kstwo
+    from scipy.stats import kstest
 
-    values = np.sort(as_unit("pit", pit))
-    steps = np.arange(len(values) + 1) / len(values)
-    above, below = float((steps[1:] - values).max()), float((values - steps[:-1]).max())
-    return KS(max(above, below), above, below, float(kstwo.sf(max(above, below), len(values))))
+    values = as_unit("pit", pit)
+    both, above, below = (kstest(values, "uniform", alternative=a) for a in ("two-sided", "greater", "less"))
+    return KS(float(both.statistic), float(above.statistic), float(below.statistic), float(both.pvalue))
 
 
 def noise_free_ks(y: ArrayLike, function_draws: ArrayLike) -> KS:

@@ -5,17 +5,16 @@ Without it they are the sorted labels in y, or 0, 1, ... where y lacks some of t
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from bnnzoo.evaluation.arrays import Floats, as_column, as_floats
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError, unknown
-
-if TYPE_CHECKING:
-    import pandas as pd
+from bnnzoo.runtime.pairing import check_pairing
 
 ClassNames = Sequence[Any] | NDArray[Any] | None
 
@@ -24,6 +23,7 @@ def class_table(
     y: ArrayLike, probabilities: ArrayLike, classes: ClassNames = None
 ) -> tuple[np.ndarray, Floats]:
     """Each row's class as a column number, shape (n,), and the probabilities as (n, classes)."""
+    check_pairing(probabilities, y, "probabilities")
     table = as_floats("probabilities", probabilities)
     if table.ndim == 1 or table.shape[1:] == (1,):
         table = np.column_stack([1 - table, table])
@@ -69,14 +69,12 @@ def brier(y: ArrayLike, probabilities: ArrayLike, classes: ClassNames = None) ->
 
 def reliability(
     y: ArrayLike, probabilities: ArrayLike, classes: ClassNames = None, *, bins: int = 10
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """The reliability curve: `predicted`, `observed` and `rows` for each equal-width bin that has rows.
 
     With two classes it follows the probability of the last one. With more, it follows the probability of
     the most probable class, and how often that class is right.
     """
-    import pandas as pd
-
     codes, table = class_table(y, probabilities, classes)
     chosen = np.ones_like(codes) if table.shape[1] == 2 else table.argmax(axis=1)
     predicted = table[np.arange(len(codes)), chosen]

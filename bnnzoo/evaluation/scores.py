@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from bnnzoo.evaluation.arrays import Floats, as_draws, as_floats, as_vector
 from bnnzoo.evaluation.bands import pointwise
 from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.pairing import check_pairing
 
 
 class Variance(NamedTuple):
@@ -24,6 +25,7 @@ class Variance(NamedTuple):
 
 def mse(y: ArrayLike, prediction: ArrayLike) -> float:
     """The mean squared error of point predictions, shape (n,)."""
+    check_pairing(prediction, y, "prediction")
     observed = as_vector("y", y)
     return float(np.mean(np.square(observed - as_vector("prediction", prediction, len(observed)))))
 

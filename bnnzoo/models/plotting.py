@@ -16,6 +16,7 @@ from bnnzoo.models.plot_rows import along_input, input_position, span, typical_r
 from bnnzoo.models.scoring import mean_probabilities
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.pairing import check_pairing
 
 if TYPE_CHECKING:
     from bnnzoo.models.posterior.posterior import Posterior
@@ -77,6 +78,7 @@ def fit(
     edges = None
     if predictive and classes is None:
         edges = tuple(posterior.predict(rows, prob)[["predictive_lower", "predictive_upper"]].to_numpy().T)
+    check_pairing(X, truth)
     true = truth(np.asarray(rows)) if callable(truth) else truth
     return curve_plots.fit(
         x,
@@ -166,6 +168,7 @@ def reliability(
     """A classifier's reliability curve on held-out rows, with its calibration error."""
     if posterior.classes is None:
         raise InputError("A reliability curve is for classes. For a numeric y, use plots.ecdf.")
+    check_pairing(X, y)
     table = mean_probabilities(posterior, X)
     return calibration.reliability(as_vector(y), table, list(posterior.classes), bins=bins, prob=prob, ax=ax)
 

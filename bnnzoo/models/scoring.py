@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from bnnzoo.data.encoder import Encoded
-from bnnzoo.data.target import as_vector
+from bnnzoo.data.target import as_vector, check_new_target
 from bnnzoo.evaluation import calibration, class_scores, scores
 from bnnzoo.evaluation.arrays import as_draws
 from bnnzoo.models.posterior.draws import log_likelihood
 from bnnzoo.runtime import checks, seeds
+from bnnzoo.runtime.pairing import check_pairing
 
 if TYPE_CHECKING:
     from bnnzoo.models.posterior.posterior import Posterior
@@ -36,6 +37,7 @@ def row_blocks(posterior: "Posterior", rows: int) -> Iterator[slice]:
 def total_log_likelihood(posterior: "Posterior", X: Any, y: Any) -> np.ndarray:
     """The log-likelihood of all the rows together, shape (chain, draw)."""
     rows, draws, inputs = posterior.design.rows, posterior.draws, np.asarray(encoded(posterior, X))
+    check_pairing(X, y)
     values = rows.response(y, len(inputs))
     parts = draws.map(inputs, lambda link, at: log_likelihood(rows, draws.law(link), values[at]).sum(axis=1))
     return np.sum(parts, axis=0).reshape(draws.chains, -1)
@@ -79,6 +81,9 @@ def by_row(
     seed = seeds.resolve(posterior.seed if seed is None else seed)
     rows = encoded(posterior, X)
     target = as_vector(y, len(rows))
+    check_pairing(X, y)
+    if posterior.classes is None and not isinstance(X, Encoded):
+        check_new_target(y, posterior.y)
     common = {"log_density": posterior.log_density(rows, y), "pit": posterior.pit(rows, y, seed=seed)}
     if posterior.classes is not None:
         table = _class_rows(mean_probabilities(posterior, rows), target, list(posterior.classes), prob)

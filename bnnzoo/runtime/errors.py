@@ -45,7 +45,8 @@ def unknown(what: str, given: object, known: Iterable[object]) -> InputError:
     close = difflib.get_close_matches(str(given), names, n=1, cutoff=0.5)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
-    return InputError(f"Unknown {what} {given!r}.{hint} Choose from: {listed}.")
+    choices = f"Choose from: {listed}." if names else "There are none: leave it out."
+    return InputError(f"Unknown {what} {given!r}.{hint} {choices}")
 
 
 def require_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -1,7 +1,6 @@
 """Giving each column of text its type: numbers, booleans, text or categories."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bnnzoo.data import column_types
-from bnnzoo.data.columns import level_name
+from bnnzoo.data.columns import level_name, respelling_note
 from bnnzoo.data.files import markers
 from bnnzoo.data.files.numbers import MARKS, Spelling, is_number, spelling_of
 from bnnzoo.data.frames import listed
@@ -121,9 +120,8 @@ def as_words(cells: Cells, log: ReadingLog) -> pd.Series:
         why = "its cells are not all plain numbers in one style" if row is None else cells.at(row)
         way = "see --decimal" if row is None else "--na names a marker for missing values"
         log.note(f"Column {name!r} was read as text, not numbers, since {why} ({way}).", name)
-    elif (twins := Counter(word.casefold() for word in set(words)).most_common(1)[0])[1] > 1:
-        alike = sorted({word for word in words if word.casefold() == twins[0]})
-        log.note(f"Column {name!r} has {listed(alike)}, which count as different levels.", name)
+    elif note := respelling_note(name, words):
+        log.note(note, name)
     return column
 
 

@@ -49,7 +49,7 @@ def ecdf(pit: ArrayLike, *, prob: float = 0.95, difference: bool = False, ax: Ax
 def reliability(
     y: ArrayLike,
     probabilities: ArrayLike,
-    classes: class_scores.Labels = None,
+    classes: class_scores.ClassNames = None,
     *,
     bins: int = 10,
     prob: float = 0.95,

@@ -1,14 +1,14 @@
 """The training rows, with everything that maps the user's X and y to the model's and back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bnnzoo.data.dataset import encode
 from bnnzoo.data.encoder import Encoder
-from bnnzoo.data.target import Labels, as_counts, as_numbers, as_vector
+from bnnzoo.data.target import Labels, as_counts, as_numbers, as_series, note_coded_classes
 from bnnzoo.models.fitting.scaling import Scaling
 from bnnzoo.models.likelihoods.bernoulli import Bernoulli
 from bnnzoo.models.likelihoods.categorical import Categorical
@@ -46,6 +46,9 @@ class Rows:
     y_scaling: Scaling
     units: Units
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "encoder", replace(self.encoder, training=self.X))
+
     @property
     def task(self) -> Task:
         """What y is."""
@@ -66,7 +69,7 @@ class Rows:
     def response(self, y: Any, rows: int | None = None) -> np.ndarray:
         """Any y, checked, as the model sees it: standardised, or as whole numbers for counts and classes."""
         if self.labels:
-            return self.labels.encode(as_vector(y, rows))
+            return self.labels.encode(as_series(y, rows))
         if self.task == "counts":
             return as_counts(y, rows).astype(np.int64)
         return self.y_scaling.apply(as_numbers(y, rows))
@@ -100,6 +103,8 @@ def read_rows(
     data = encode(X, y, missing=missing, tensor=keras is not None and not plain)
     if len(data.y) < 2:
         raise InputError("A fit needs at least two rows, but there is 1 sample.")
+    if likelihood is None and data.task == "numbers":
+        note_coded_classes(data.y, data.target)
     chosen = likelihood or _LIKELIHOODS[data.task]()
     task, labels, values = member(chosen, "task"), None, data.y
     if task in ("binary", "classes"):
