@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from bnnzoo.data.files import binary, source, values
+from bnnzoo.data.files import binary, formats, source, values
 from bnnzoo.data.files.grid import Grid
 from bnnzoo.data.files.layout import Layout, find_layout
 from bnnzoo.data.files.numbers import MARKS
@@ -19,7 +19,8 @@ from bnnzoo.runtime.errors import InputError, unknown
 _NOT_FOR = {
     "text": ("sheet",),
     "xlsx": ("sep", "encoding"),
-    "parquet": ("sep", "encoding", "decimal", "header", "sheet", "na"),
+    **dict.fromkeys(["Parquet", "Stata"], ("sep", "encoding", "decimal", "header", "sheet", "na")),
+    **dict.fromkeys(["SAS", "SAS transport"], ("sep", "decimal", "header", "sheet", "na")),
 }
 
 
@@ -110,7 +111,7 @@ def _from_grid(
     return FileTable(frame, log, pd.DataFrame(verbatim, index=index))
 
 
-def _from_parquet(whole: pd.DataFrame, reading: Reading, like: Expected | None, log: ReadingLog) -> FileTable:
+def _from_typed(whole: pd.DataFrame, reading: Reading, like: Expected | None, log: ReadingLog) -> FileTable:
     names = list(whole.columns)
     chosen = _choose(names, like, True, log)
     frame = whole[list(chosen.values())].set_axis(list(chosen), axis="columns")
@@ -124,22 +125,23 @@ def read(path: str | os.PathLike[str], reading: Reading, like: Expected | None =
     log = ReadingLog()
     try:
         data = source.load(path)
-        kind = source.kind_of(data)
+        kind = log.facts["format"] = formats.format_of(data)
         for option in _NOT_FOR[kind]:
             if getattr(reading, option) != getattr(Reading(), option):
                 raise InputError(f"--{option} does not apply to a file in {kind} format. Leave it out.")
-        if kind == "parquet":
-            return _from_parquet(binary.read_parquet(data, log), reading, like, log)
-        grid = (
-            read_text(data, reading, log)
-            if kind == "text"
-            else binary.read_workbook(data, reading.sheet, log)
-        )
+        if kind == "text":
+            grid = read_text(data, reading, log)
+        elif kind == "xlsx":
+            grid = binary.read_workbook(data, reading.sheet, log)
+        else:
+            return _from_typed(binary.read_typed(data, kind, reading.encoding, log), reading, like, log)
         del data
         layout = find_layout(grid, reading.header, list(like.levels) if like else [], log)
         return _from_grid(grid, layout, reading, like, log)
     except InputError as error:
-        raise InputError(f"{'Standard input' if path == '-' else path}: {error}") from error.__cause__
+        name, encoding = "Standard input" if path == "-" else path, log.facts.get("encoding", "utf-8")
+        hint = "" if encoding == "utf-8" else f" The file was read as {encoding}: see --encoding."
+        raise InputError(f"{name}: {error}{hint}") from error.__cause__
 
 
 def read_table(
@@ -153,7 +155,7 @@ def read_table(
     na: Iterable[str | float] | str = (),
     categorical: Iterable[str | int] | str = (),
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, xlsx or Parquet file into a DataFrame.
+    """Read a CSV, TSV, xlsx, Parquet, Stata or SAS file into a DataFrame.
 
     The options are detected unless given. A row left out or a guess made raises a `DataWarning`.
     An ambiguous file raises an `InputError`. Messages name the options as flags, such as `--sep`.

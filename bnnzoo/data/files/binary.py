@@ -1,4 +1,4 @@
-"""Workbooks and Parquet files, read after a look at their unpacked size."""
+"""Workbooks, and the formats whose columns have types: Parquet, Stata and SAS."""
 
 import datetime
 import io
@@ -20,6 +20,8 @@ from bnnzoo.data.table import ReadingLog
 from bnnzoo.runtime import limits
 from bnnzoo.runtime.errors import BnnzooError, InputError, require_extra, unknown
 
+_TRANSPORT_ZERO = 16.0**-65  # what pandas makes of a zero in a SAS transport file
+
 
 @contextmanager
 def _damage(kind: str) -> Iterator[None]:
@@ -29,7 +31,9 @@ def _damage(kind: str) -> Iterator[None]:
     except (BnnzooError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(f"The {kind} file is damaged or cut short ({error}). Save it again.") from error
+        raise InputError(
+            f"The {kind} file is damaged, cut short or unusual ({error}). Save it again, or as CSV."
+        ) from error
 
 
 def _as_text(cell: object) -> str:
@@ -83,7 +87,6 @@ def read_workbook(data: bytes, sheet: str | int | None, log: ReadingLog) -> Grid
     """The cells of one sheet. A formula gives the value that the spreadsheet last saved for it."""
     import openpyxl
 
-    log.facts["format"] = "xlsx"
     with _damage("xlsx"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions, which are not read
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -97,16 +100,38 @@ def read_workbook(data: bytes, sheet: str | int | None, log: ReadingLog) -> Grid
             return _grid_of(sheets[log.facts["sheet"]])
 
 
-def read_parquet(data: bytes, log: ReadingLog) -> pd.DataFrame:
-    """A Parquet file's columns, with the types that it stores. A named index becomes a column."""
-    log.facts["format"] = "Parquet"
+def _parquet(data: bytes) -> pd.DataFrame:
     parquet = require_extra("pyarrow.parquet", "parquet", "Reading Parquet")
-    with _damage("Parquet"):
-        meta = parquet.read_metadata(io.BytesIO(data))
-        stated = sum(meta.row_group(j).total_byte_size for j in range(meta.num_row_groups))
-        size = max(stated, 8 * meta.num_rows * meta.num_columns)
-        limits.UNPACKED.check(size / limits.MEGABYTE, "The Parquet file unpacks to")
-        frame = pd.read_parquet(io.BytesIO(data), engine="pyarrow")
+    meta = parquet.read_metadata(io.BytesIO(data))
+    stated = sum(meta.row_group(j).total_byte_size for j in range(meta.num_row_groups))
+    size = max(stated, 8 * meta.num_rows * meta.num_columns)
+    limits.UNPACKED.check(size / limits.MEGABYTE, "The Parquet file unpacks to")
+    return pd.read_parquet(io.BytesIO(data), engine="pyarrow")
+
+
+def _stata(data: bytes, log: ReadingLog) -> pd.DataFrame:
+    frame = pd.read_stata(io.BytesIO(data))
+    for name, values in frame.select_dtypes("category").items():
+        if not all(isinstance(level, str) for level in values.cat.categories):
+            why = "since some of its values have labels. If it holds numbers, drop the labels in Stata"
+            log.note(f"Column {name!r} was read as categories, {why}.", str(name))
+    return frame
+
+
+def read_typed(data: bytes, kind: str, encoding: str | None, log: ReadingLog) -> pd.DataFrame:
+    """The columns of a Parquet, Stata or SAS file, with the types it stores. A named index becomes one."""
+    with _damage(kind):
+        if kind == "Parquet":
+            frame = _parquet(data)
+        elif kind == "Stata":
+            frame = _stata(data, log)
+        elif kind == "SAS":
+            frame = pd.read_sas(io.BytesIO(data), format="sas7bdat", encoding=encoding or "infer")
+        else:
+            frame = pd.read_sas(io.BytesIO(data), format="xport", encoding=encoding or "cp1252")
+            frame = frame.replace(_TRANSPORT_ZERO, 0.0)
+    if kind != "Parquet":  # Stata and SAS write missing text as empty text
+        frame = frame.mask(frame.isin([""]))
     if len(frame) == 0:
         raise InputError("The table has no rows.")
     named = any(name is not None and name not in frame for name in frame.index.names)

@@ -1,4 +1,4 @@
-"""Getting a file's bytes within the limits, and telling what kind of file it is."""
+"""Getting a file's bytes within the limits."""
 
 import gzip
 import io
@@ -6,24 +6,12 @@ import os
 import sys
 import zlib
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO
 
 from bnnzoo.runtime import limits
 from bnnzoo.runtime.errors import InputError
 
 _BLOCK = 1 << 20
-_OTHER_KINDS = {
-    b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password",
-    b"%PDF": "a PDF",
-    b"\x89HDF": "an HDF5 or netCDF file",
-    b"\x93NUMPY": "a NumPy file",
-    b"ARROW1": "a Feather file",
-    b"SQLite format": "an SQLite database",
-    b"<": "HTML or XML",
-    b"{": "JSON",
-    b"[{": "JSON",
-    b"[\n": "JSON",
-}
 
 
 def _drain(stream: IO[bytes] | gzip.GzipFile, limit: limits.Limit, subject: str) -> bytes:
@@ -53,16 +41,3 @@ def load(path: str | os.PathLike[str]) -> bytes:
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"The gzip file is damaged or cut short ({error}).") from error
     return data
-
-
-def kind_of(data: bytes) -> Literal["xlsx", "parquet", "text"]:
-    """The format, told from the first bytes, since a file's suffix is often wrong."""
-    if data.startswith(b"PK\x03\x04"):
-        return "xlsx"
-    if data.startswith(b"PAR1\x15"):
-        return "parquet"
-    for start, kind in _OTHER_KINDS.items():
-        markup = start != b"<" or data[1:5].lower() in (b"?xml", b"!doc", b"html", b"tabl")
-        if data.startswith(start) and markup:
-            raise InputError(f"This is {kind}, not a table that bnnzoo reads. Save it as CSV or xlsx.")
-    return "text"

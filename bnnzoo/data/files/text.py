@@ -8,10 +8,13 @@ import codecs
 import csv
 import io
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+
+import charset_normalizer
 
 from bnnzoo.data.files.grid import Grid
 from bnnzoo.data.files.numbers import is_number
@@ -19,36 +22,29 @@ from bnnzoo.data.table import Reading, ReadingLog
 from bnnzoo.runtime.errors import InputError
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
 _SAMPLE_LINES = 100
 
 
-def _candidates(data: bytes) -> list[str]:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return [encoding]
-    even, odd = data[:400:2].count(0), data[1:400:2].count(0)
-    if max(even, odd) > len(data[:400]) / 4:
-        return ["utf-16-be" if even > odd else "utf-16-le"]
-    return ["utf-8"] if data.startswith(codecs.BOM_UTF8) else ["utf-8", "cp1252", "latin-1"]
+def _decode(data: bytes, encoding: str | None) -> tuple[str, str]:
+    """The text, and the name of its encoding."""
+    if not encoding:
+        # A table is not prose, so no amount of digits and symbols may rule an encoding out.
+        best = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
+        assert best is not None  # Latin-1 reads any bytes
+        return str(best), codecs.lookup(best.encoding).name
+    try:
+        return data.decode(encoding), encoding
+    except LookupError:
+        raise InputError(f"Unknown encoding {encoding!r}. Examples: utf-8, cp1252, shift-jis.") from None
+    except UnicodeError as error:
+        raise InputError(
+            f"The file is not valid {encoding} ({error}). Name another with --encoding."
+        ) from None
 
 
 def _as_utf8(data: bytes, encoding: str | None, log: ReadingLog) -> bytes:
-    for name in [encoding] if encoding else _candidates(data):
-        try:
-            text = data.decode(name)
-            break
-        except LookupError:
-            raise InputError(f"Unknown encoding {name!r}. Examples: utf-8, cp1252, shift-jis.") from None
-        except UnicodeError as error:
-            failure = error
-    else:
-        raise InputError(f"The file is not valid {name} ({failure}). Name its encoding with --encoding.")
+    text, name = _decode(data, encoding)
     text = text.rstrip("\x1a\0").replace("\ufeff", "").replace("\u200b", "")
     if "\0" in text:
         raise InputError("The file holds binary data. Save it as CSV, xlsx or Parquet, or give --encoding.")
@@ -58,7 +54,7 @@ def _as_utf8(data: bytes, encoding: str | None, log: ReadingLog) -> bytes:
         and not name.startswith("utf")
         and (odd := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text))
     ):
-        log.note(f"The file is not UTF-8, and was read as {name}. If {odd[0]!r} is wrong, give --encoding.")
+        log.note(f"The file was read as {name}, not UTF-8. If {odd[0]!r} is wrong, give --encoding.")
     return text.encode()
 
 
@@ -124,7 +120,6 @@ def _given_separator(sep: str) -> str:
 
 def read_text(data: bytes, reading: Reading, log: ReadingLog) -> Grid:
     """The cells of a CSV, TSV or similar file."""
-    log.facts["format"] = "text"
     data = _as_utf8(data, reading.encoding, log)
     sep = _separator(data) if reading.sep is None else _given_separator(reading.sep)
     try:
