@@ -1,14 +1,14 @@
 """`bnnzoo compare`: several backends on one model, side by side."""
 
 import argparse
-import os
-from pathlib import Path
 from typing import Any
 
 from bnnzoo.cli import options
-from bnnzoo.runtime.errors import FitError, InputError
+from bnnzoo.runtime import files
+from bnnzoo.runtime.errors import FitError
 from bnnzoo.runtime.progress import say
 
+COMPARISON = files.FileKind("comparison table", rb"backend,([^\n]*,)?verdict,")
 DESCRIPTION = """Hold out rows, train once, and run each backend on the same features. Prints each backend's
 held-out scores, diagnostics and time, and where its function differs from that of NUTS.
 Writes comparison.csv and report.html."""
@@ -33,17 +33,11 @@ def add_parser(subparsers: Any) -> None:
     held_out = parser.add_mutually_exclusive_group().add_argument
     held_out("--test", metavar="FILE", help="rows to score on (default: a fifth of DATA, held out)")
     held_out("--folds", metavar="K", type=int, help="cross-validate in K folds")
+    add = parser.add_argument
+    add("--workers", metavar="K", type=int, help="fit in K local processes (default: in this one)")
+    add("--scheduler", metavar="ADDRESS", help="fit on the workers of this Dask scheduler")
     options.add_table_options(parser)
     options.add_model_options(parser)
-
-
-def _writable(folder: str) -> Path:
-    """The output folder, refused now and not after the fits if it cannot be written. Nothing is created."""
-    path = Path(folder).expanduser()
-    nearest = next(parent for parent in (path, *path.absolute().parents) if parent.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write to --out {folder}: {nearest} is not a folder that you may write in.")
-    return path
 
 
 def run(args: argparse.Namespace) -> None:
@@ -51,17 +45,21 @@ def run(args: argparse.Namespace) -> None:
     from bnnzoo.runtime.spreadsheet import write_csv
     from bnnzoo.studies.compare.comparison import DEFAULT_BACKENDS, compare
 
-    out = _writable(args.out)
+    out, inputs = files.check_folder(args.out), [args.data, args.test or args.data]
+    table, report = out / "comparison.csv", out / "report.html"
+    files.check_target(table, COMPARISON, inputs)
+    files.check_target(report, files.REPORT, inputs)
     X, y = options.read_xy(args)
     test = None if args.test is None else options.read_xy(args, args.test)
     model = options.build_model(args, default="last-layer")
     backends = options.build_backends(",".join(args.inference or DEFAULT_BACKENDS).split(","), args)
-    result = compare(
-        model, X, y, backends, test, args.seed, folds=args.folds, prob=args.prob, missing=args.missing
-    )
-    write_csv(result.table.reset_index(), out / "comparison.csv")
-    result.save_report(out / "report.html")
-    print(result, flush=True)
-    say(f"Wrote {out / 'comparison.csv'} and {out / 'report.html'}")
+    settings = options.given(args, ("folds", "prob", "missing", "workers", "scheduler"))
+    result = compare(model, X, y, backends, test, args.seed, progress=not args.quiet, **settings)
+    try:
+        print(result, flush=True)
+    finally:  # also if standard output has been closed
+        write_csv(result.table.reset_index(), table)
+        result.save_report(report)
+    say(f"Wrote {table} and {report}", not args.quiet)
     if not result.posteriors:
         raise FitError("No backend gave a fit. The table has each one's reason.")

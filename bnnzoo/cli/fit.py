@@ -5,6 +5,7 @@ import dataclasses
 from typing import Any
 
 from bnnzoo.cli import options
+from bnnzoo.runtime import files
 from bnnzoo.runtime.errors import InputError
 
 EXAMPLES = """Without --model, the recommended model is fitted. Giving --prior, --inference, --hidden
@@ -26,7 +27,6 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--inference", metavar="NAME", help="such as nuts, metropolis or advi (default: the model's)"
     )
-    parser.add_argument("--quiet", action="store_true", help="show no progress")
     options.add_model_options(parser)
     options.add_table_options(parser)
 
@@ -53,12 +53,14 @@ def model_and_backend(args: argparse.Namespace) -> tuple[Any, Any]:
 
 def run(args: argparse.Namespace) -> None:
     """Fit, print the result and save it."""
-    options.check_output(args.out, args.data)
+    files.check_target(args.out, files.MODEL, [args.data])
     X, y = options.read_xy(args)
     model, backend = model_and_backend(args)
     posterior = model.fit(
         X, y, inference=backend, seed=args.seed, progress=not args.quiet, missing=args.missing
     )
-    posterior.save(args.out)
-    print(posterior)
+    try:
+        print(posterior, flush=True)
+    finally:  # also if standard output has been closed
+        posterior.save(args.out)
     print(f"Saved to {args.out}")

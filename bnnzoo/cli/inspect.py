@@ -45,11 +45,13 @@ def _describe(values: "pd.Series") -> tuple[str, str]:
 
 
 def _obstacles(frame: "pd.DataFrame", missing: str) -> list[str]:
-    """What would stop a fit with these inputs, column by column."""
-    from bnnzoo.data import missing_values
-    from bnnzoo.data.columns import learn_column
+    """What would stop or mislead a fit with these inputs, column by column."""
+    import numpy as np
 
-    found, holes = [], frame.isna().to_numpy()
+    from bnnzoo.data import missing_values, outliers
+    from bnnzoo.data.columns import learn_column, row_number_note
+
+    found, wild, holes = [], [], frame.isna().to_numpy()
     if missing == "refuse" and holes.any():
         where = missing_values.describe(holes, frame.index, list(frame.columns), "missing value")
         found.append(f"The table has {where}. A fit needs --missing drop or --missing impute.")
@@ -57,17 +59,23 @@ def _obstacles(frame: "pd.DataFrame", missing: str) -> list[str]:
         try:
             if values.isna().all():
                 raise InputError(f"Column {name!r} is empty. Leave it out (--ignore {name!r}).")
-            learn_column(values)
+            column = learn_column(values)
+            if column.levels is None:
+                numbers = column.codes(values)
+                found += filter(None, [row_number_note(column.name, numbers)])
+                wild += outliers.wild_cells(
+                    f"column {name!r}", np.where(np.isfinite(numbers), numbers, column.fill)
+                )
         except InputError as error:
             found.append(str(error))
-    return found
+    return found + ([outliers.describe_wild(wild, frame.index)] if wild else [])
 
 
 def run(args: argparse.Namespace) -> None:
     """Print the file's format, its columns, and every guess made in reading it."""
     from bnnzoo.data.dataset import encode
     from bnnzoo.data.frames import counted, listed
-    from bnnzoo.data.target import Labels
+    from bnnzoo.data.target import Labels, note_coded_classes
 
     table = options.read_data(args)
     frame = table.frame
@@ -88,6 +96,8 @@ def run(args: argparse.Namespace) -> None:
         print("\nNotes:", *(f"- {note}" for note in notes), sep="\n")
     if args.target is not None:
         data = encode(*table.select(args.target, args.features, args.ignore), missing=args.missing)
+        if data.task == "numbers":
+            note_coded_classes(data.y, data.target)
         kind = "numbers" if data.task == "numbers" else f"classes {listed(Labels.of(data.y).values.tolist())}"
         print(f"\nTarget {data.target!r}: {kind}")
         print(

@@ -3,10 +3,8 @@
 import argparse
 import dataclasses
 import inspect
-import os
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from bnnzoo.runtime.errors import InputError, unknown
@@ -19,7 +17,7 @@ if TYPE_CHECKING:
     from bnnzoo.data.table import Expected, FileTable
 
 MODEL_SETTINGS = ("prior", "likelihood", "hidden", "activation")
-BACKEND_SETTINGS = ("draws", "tune", "chains")
+BACKEND_SETTINGS = ("draws", "tune", "chains", "budget")
 _READING = ("sep", "decimal", "encoding", "header", "sheet")
 
 
@@ -33,7 +31,9 @@ def add_limit_options(parser: argparse.ArgumentParser) -> None:
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
     """Add DATA, the options that settle how it is read, and the limits."""
-    parser.add_argument("data", metavar="DATA", help="a CSV, TSV, xlsx or Parquet file; - for standard input")
+    parser.add_argument(
+        "data", metavar="DATA", help="a CSV, TSV, xlsx, Parquet, Stata or SAS file; - for stdin"
+    )
     add = parser.add_argument_group("reading the file (all detected, unless given)").add_argument
     add("--sep", metavar="CHAR", help="what separates cells: a character, tab or space")
     add("--decimal", metavar="MARK", help="the decimal mark: point or comma")
@@ -74,6 +74,13 @@ def _widths(text: str) -> tuple[int, ...]:
         raise argparse.ArgumentTypeError(f"give widths such as 50,50, or none, not {text!r}") from None
 
 
+def _count(text: str) -> int:
+    with suppress(ValueError):
+        if float(text).is_integer():
+            return int(float(text))
+    raise argparse.ArgumentTypeError(f"give a whole number such as 20000 or 1e5, not {text!r}")
+
+
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     """Add the choice of model, the seed and the backends' settings. `--inference` is the command's own."""
     add = parser.add_argument_group("model (`bnnzoo list` shows every name)").add_argument
@@ -86,27 +93,13 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--draws", metavar="N", type=int, help="draws to keep, in each chain")
     add("--tune", metavar="N", type=int, help="tuning steps, in each chain")
     add("--chains", metavar="N", type=int, help="number of chains")
+    add("--budget", metavar="N", type=_count, help="the most gradients to spend over all chains, such as 1e5")
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
 
 
 def given(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
     """Those of the options `names` that the user gave."""
     return {name: value for name in names if (value := getattr(args, name, None)) is not None}
-
-
-def check_output(out: str, *inputs: str) -> None:
-    """Refuse, before any work, an output file that cannot be written or that is one of the inputs."""
-    path = Path(out).expanduser()
-    if path.is_dir() or out.endswith(("/", os.sep)):
-        raise InputError(f"--out {out} is a folder. Name a file.")
-    if path.exists() and not path.is_file():
-        raise InputError(f"--out {out} is not an ordinary file. Name one.")
-    if path.exists() and any(os.path.exists(other) and path.samefile(other) for other in inputs):
-        raise InputError(f"--out {out} would overwrite an input. Name another file.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    try:
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write --out {out}: {folder}: {error.strerror}.") from error
 
 
 def read_data(

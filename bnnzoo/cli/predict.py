@@ -5,9 +5,11 @@ import sys
 from typing import Any
 
 from bnnzoo.cli import options
+from bnnzoo.runtime import files
 from bnnzoo.runtime.checks import probability
 from bnnzoo.runtime.errors import DataWarning, InputError, warn
 
+PREDICTIONS = files.FileKind("table of predictions", rb"[^\n]*(mean,function_lower,|label,\"?p_)")
 EXAMPLES = """There is one row of output for each row of DATA, in order. For a numeric target,
 function_lower and function_upper bound the mean; predictive_lower and predictive_upper
 bound a new observation.
@@ -55,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
     if to_file:
         if args.out.lower().endswith((".xlsx", ".xls", ".parquet", ".gz", ".bnn")):
             raise InputError(f"Predictions are written as CSV, so name the file .csv, not {args.out}.")
-        options.check_output(args.out, args.data, args.model)
+        files.check_target(args.out, PREDICTIONS, [args.data, args.model])
     posterior = load(args.model)
     encoder = posterior.design.rows.encoder
     if len(encoder.shape) > 1:

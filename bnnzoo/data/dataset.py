@@ -100,7 +100,8 @@ def _check_values(data: Dataset, target: pd.Series, index: pd.Index) -> None:
         found += outliers.wild_cells(cell_title(target), data.y.astype(float))
     else:
         _note(respelling_note(data.target, pd.unique(data.y)))
-    outliers.warn_of_wild(found, index)
+    if found:
+        _note(outliers.describe_wild(found, index))
 
 
 def encode(X: Any, y: Any, *, missing: str = "refuse", tensor: bool = False) -> Dataset:

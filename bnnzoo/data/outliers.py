@@ -4,7 +4,7 @@ Distances are from the column's median. Rows at the median itself are left out o
 column of mostly zeros is judged by the rest of its values.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,15 +88,14 @@ def _where(found: Sequence[Outliers], index: pd.Index, others: str) -> str:
     return text
 
 
-def warn_of_wild(found: Iterable[Outliers], index: pd.Index) -> None:
-    """One warning for all the wild cells of the training rows, if there are any."""
-    if found := list(found):
-        advice = "Such a cell can distort the whole fit. Correct it, or make it a missing value (--na)."
-        warn(f"{_where(found, index, 'the other rows')} {advice}", DataWarning)
+def describe_wild(found: Sequence[Outliers], index: pd.Index) -> str:
+    """One message for all the wild cells of the training rows."""
+    advice = "Such a cell can distort the whole fit. Correct it, or make it a missing value (--na)."
+    return f"{_where(found, index, 'the other rows')} {advice}"
 
 
-def warn_of_far(found: Iterable[Outliers], index: pd.Index) -> None:
+def warn_of_far(found: Sequence[Outliers], index: pd.Index) -> None:
     """One warning for all the cells of new rows that are far from the training rows, if there are any."""
-    if found := list(found):
+    if found:
         advice = "The data say nothing of such a row. Check the value and its units."
         warn(f"{_where(found, index, 'the training rows')} {advice}", DataWarning)

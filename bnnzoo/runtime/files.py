@@ -30,10 +30,15 @@ class WriteError(BnnzooError, OSError):
     """A file could not be written. Whatever was there before is untouched."""
 
 
+def _real(path: str | os.PathLike[str]) -> Path:
+    """The file that `path` means, through links and through "..", even after a folder not yet made."""
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
 @contextmanager
 def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path beside `path`, with its suffix, and move it into place on success."""
-    final = Path(path).expanduser()
+    final = _real(path)
     scratch = final.with_name(f".{secrets.token_hex(6)}.tmp{final.suffix}")
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
@@ -42,7 +47,7 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
             os.fsync(written.fileno())
         os.replace(scratch, final)
     except OSError as error:
-        raise WriteError(f"Could not write {final}: {error.strerror or error}.") from error
+        raise WriteError(f"Could not write {path}: {error.strerror or error}.") from error
     finally:
         with suppress(OSError):
             scratch.unlink()
@@ -56,7 +61,7 @@ def check_target(
     An empty file may be replaced, and so may an earlier one of the same kind. One of the `inputs` may not,
     under any name or link.
     """
-    file = Path(path).expanduser()
+    file = _real(path)
     if os.fspath(path) == "-":
         raise InputError(f"A {kind.name} cannot go to standard output. Name a file in place of '-'.")
     if file.is_dir() or os.fspath(path).endswith(("/", os.sep)):
@@ -73,8 +78,23 @@ def check_target(
             raise InputError(
                 f"{path} exists and is not a {kind.name}. Name another file, or delete it first."
             )
-    folder = next(parent for parent in file.absolute().parents if parent.exists())
+    _check_writable(path, file.parent)
+
+
+def check_folder(path: str | os.PathLike[str]) -> Path:
+    """An output folder, refused now and not after the work if it cannot be written. Nothing is created."""
+    if os.fspath(path) == "-":
+        raise InputError("A folder of results cannot go to standard output. Name a folder in place of '-'.")
+    folder = Path(path).expanduser()
+    _check_writable(path, folder.absolute())
+    return folder
+
+
+def _check_writable(path: str | os.PathLike[str], folder: Path) -> None:
+    nearest = next(parent for parent in (folder, *folder.parents) if parent.exists())
     try:
-        tempfile.TemporaryFile(dir=folder).close()
+        tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise WriteError(f"Could not write {path}: {folder}: {error.strerror}.") from error
+        raise WriteError(
+            f"Could not write {path}: {nearest} is not a folder that you may write in."
+        ) from error

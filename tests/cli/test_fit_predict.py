@@ -65,7 +65,9 @@ def test_labels_stay_whole_when_a_row_has_none(folder):
     ("words", "message"),
     [
         ("--out train.csv", "would overwrite an input"),
-        ("--out train.csv/m.bnn", "Cannot write"),
+        ("--out train.csv/m.bnn", "Could not write"),
+        ("--out -", "standard output"),
+        ("--out m.bnn --inference nuts --budget 1.5", "whole number"),
         ("--out m.bnn --prior spike-slab", "Did you mean 'spike-and-slab'"),
         ("--out m.bnn --inference laplace --tune 5", "--tune does not apply"),
         ("--out m.bnn --inference nuts,advi", "bnnzoo compare"),

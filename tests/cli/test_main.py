@@ -103,3 +103,12 @@ def test_inspect_checks_a_table_as_a_fit_would_and_warns_in_one_line(table, caps
     out, err = capsys.readouterr()
     assert "Target 'y': classes 'a', 'b'\n2 rows and 2 encoded inputs" in out
     assert err == "bnnzoo: warning: Dropped 1 of 3 rows with a missing value, from line 4 on.\n"
+
+
+def test_inspect_notes_row_numbers_and_wild_cells_without_a_target(tmp_path, capsys):
+    rows = "".join(f"{row},{9999 if row == 7 else row % 5 + row / 50}\n" for row in range(1, 41))
+    (tmp_path / "rows.csv").write_text(f"case,dose\n{rows}")
+    assert main(["inspect", str(tmp_path / "rows.csv")]) == 0
+    out = capsys.readouterr().out
+    assert "'case' looks like an identifier or a row number" in out
+    assert "In line 8, column 'dose' is 9999" in out
