@@ -7,6 +7,7 @@ from .data.reader import read_table as read_table
 from .evaluation.balls import Ball as Ball
 from .evaluation.balls import blowups as blowups
 from .inference.advi import ADVI as ADVI
+from .inference.functions import density as density
 from .inference.laplace import Laplace as Laplace
 from .inference.mclmc import MCLMC as MCLMC
 from .inference.metropolis import Metropolis as Metropolis

@@ -1,8 +1,8 @@
 """Whether draws can be trusted: R-hat and ESS for Markov chains, Pareto k for approximations."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -33,6 +33,8 @@ class Diagnostics:
         For an approximation, the tail shape of its importance ratios. Above 0.7 it is far from the posterior.
     notes : tuple of str
         Remarks that do not fail the fit.
+    exact : bool
+        The method's draws tend to the posterior itself. No other method is ever called converged.
     """
 
     problems: tuple[str, ...] = ()
@@ -40,6 +42,7 @@ class Diagnostics:
     ess: float | None = None
     pareto_k: float | None = None
     notes: tuple[str, ...] = ()
+    exact: bool = field(default=True, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -51,13 +54,13 @@ class Diagnostics:
         """One of "converged", "approximate" and "not converged"."""
         if not self.ok:
             return "not converged"
-        return "approximate" if self.rhat is None else "converged"
+        return "converged" if self.exact and self.rhat is not None else "approximate"
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that strict JSON takes: an infinite figure becomes text."""
         figures = {name: getattr(self, name) for name in ("rhat", "ess", "pareto_k")}
         stored = {k: v if v is None else float(v) if math.isfinite(v) else str(v) for k, v in figures.items()}
-        return {"problems": list(self.problems), **stored, "notes": list(self.notes)}
+        return {"problems": list(self.problems), **stored, "notes": list(self.notes), "exact": self.exact}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
@@ -65,7 +68,9 @@ class Diagnostics:
         rhat, ess, k = (
             None if stored.get(n) is None else float(stored[n]) for n in ("rhat", "ess", "pareto_k")
         )
-        return cls(tuple(stored["problems"]), rhat, ess, k, tuple(stored.get("notes", ())))
+        notes = tuple(stored.get("notes", ()))
+        unadjusted = any("no accept step" in note for note in notes)  # how 0.1.0 marked an inexact chain
+        return cls(tuple(stored["problems"]), rhat, ess, k, notes, stored.get("exact", not unadjusted))
 
     def __str__(self) -> str:
         figures = (("R-hat", self.rhat, ".3f"), ("ESS", self.ess, ",.0f"), ("Pareto k", self.pareto_k, ".2f"))
@@ -74,7 +79,9 @@ class Diagnostics:
         return "\n".join([head, *(f"  - {line}" for line in (*self.problems, *self.notes))])
 
 
-def chain_diagnostics(values: ArrayLike) -> Diagnostics:
+def chain_diagnostics(
+    values: ArrayLike, subject: str = "the function", options: Collection[str] = ("tune", "draws")
+) -> Diagnostics:
     """Judge Markov chains by ArviZ's rank R-hat and the lesser of bulk and tail ESS, worst over points.
 
     Parameters
@@ -82,7 +89,12 @@ def chain_diagnostics(values: ArrayLike) -> Diagnostics:
     values : array, shape (chain, draw, ...)
         The function's values. A point that is the same in every draw is ignored. Chains are split in
         halves, so one chain is compared with itself.
+    subject, options
+        For the messages: what the values are, and the options that the backend has.
     """
+    tune = "Raise tune" if "tune" in options else "Tune for longer"
+    more = "Raise draws" if "draws" in options else "Run the chains for longer"
+    both = "Raise tune and draws" if "tune" in options and "draws" in options else more
     draws = np.asarray(values, dtype=float)
     if draws.ndim < 2 or draws.size == 0:
         raise InputError(f"values must have shape (chain, draw, point), not {draws.shape}.")
@@ -91,13 +103,11 @@ def chain_diagnostics(values: ArrayLike) -> Diagnostics:
     if not np.isfinite(draws).all():
         return _failed("Some draws are NaN or infinite. Standardise the data, or use a tighter prior.")
     if length < _FEWEST_DRAWS:
-        return _failed(
-            f"{length} draws a chain are too few to judge convergence. Raise draws to 500 or more."
-        )
+        return _failed(f"{length} draws a chain are too few to judge convergence. {more}.")
     stuck = np.flatnonzero((draws == draws[:, :1]).all(axis=(1, 2)))
     if stuck.size:
         which = f"Chain {stuck[0]}" if stuck.size == 1 else f"Chains {', '.join(map(str, stuck))}"
-        problem = f"{which} never moved, so every proposal was rejected. Raise tune, or try another backend."
+        problem = f"{which} never moved, so every proposal was rejected. {tune}, or try another backend."
         return Diagnostics((problem,), rhat=math.inf, ess=0.0)
 
     rhats, sizes = rhat_and_ess(draws[:, :, np.ptp(draws, axis=(0, 1)) > 0])
@@ -107,13 +117,13 @@ def chain_diagnostics(values: ArrayLike) -> Diagnostics:
     if rhat > RHAT_LIMIT:
         who = "The chains" if chains > 1 else "The two halves of the chain"
         problems.append(
-            f"{who} disagree on the function: R-hat is {rhat:.3f}, above {RHAT_LIMIT}. "
-            "Raise tune and draws, or try another backend."
+            f"{who} disagree on {subject}: R-hat is {rhat:.3f}, above {RHAT_LIMIT}. "
+            f"{both}, or try another backend."
         )
     if ess < needed:
         problems.append(
             f"The effective sample size is {math.floor(ess)}, below {needed}, so intervals are noisy. "
-            "Raise draws, or try another backend."
+            f"{more}, or try another backend."
         )
     return Diagnostics(tuple(problems), rhat, ess)
 

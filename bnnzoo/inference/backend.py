@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from bnnzoo.inference.core.sizes import MAX_DENSE, refuse_above
 from bnnzoo.inference.target import Point, Target
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.errors import ConvergenceWarning, InputError, warn
@@ -18,15 +19,15 @@ if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
-MAX_DENSE = 2_500
-"""The most parameters for which a backend works with a full covariance matrix."""
+__all__ = ["MAX_DENSE", "Backend", "TargetBackend", "refuse_above", "target_of"]
 
 
 @runtime_checkable
 class Backend(Protocol):
     """Anything with this method can be passed as `inference`.
 
-    Its draws are judged as Markov chains, unless it has the attribute `independent = True`.
+    Its draws are judged as Markov chains, unless it has the attribute `independent = True`. With
+    `exact = False` they are never called converged.
     """
 
     def run(self, model: pm.Model, *, seed: int, initvals: Point | None = None) -> xr.DataTree:
@@ -53,21 +54,28 @@ class TargetBackend(Spec, ABC):
         Returns
         -------
         xarray.DataTree
-            The groups `posterior` and `sample_stats`. R-hat and ESS are left to the caller, who knows
-            which quantities matter; what the backend itself noticed is raised as a warning.
+            The groups `posterior` and `sample_stats`. Its `attrs` hold the `verdict`, with the worst `rhat`
+            and `ess` over the free variables. A result that fails its diagnostics warns as it returns.
         """
-        import pymc as pm
+        from bnnzoo.inference.core.judge import free_values, judge, with_verdict
 
-        if not isinstance(model, pm.Model):
-            raise InputError(f"run() takes a pm.Model, not {type(model).__name__}.")
-        points = [initvals or {}] if initvals is None or isinstance(initvals, Mapping) else list(initvals)
-        points = [{name: _shaped(model, name, value) for name, value in point.items()} for point in points]
-        target = Target(lambda: model, starts=lambda count: [points[i % len(points)] for i in range(count)])
+        target = target_of(model, initvals)
+        self.check_size(len(model.free_RVs))
         with one_blas_thread():
             tree = self.sample(target, seeds.resolve(seed), progress=False)
-        if tree.attrs["problems"]:
-            warn(tree.attrs["problems"], ConvergenceWarning)
-        return tree
+            values = free_values(tree, [rv.name for rv in model.free_RVs])
+            diagnostics = judge(tree, values, "the free variables")
+        if not diagnostics.ok:
+            problems = " ".join(diagnostics.problems)
+            warn(f"This run of {tree.attrs['backend']} has not converged. {problems}", ConvergenceWarning)
+        return with_verdict(tree, diagnostics)
+
+    def starts(self) -> int:
+        """How many starting points it asks a target for."""
+        return 1
+
+    def check_size(self, parameters: int) -> None:
+        """Refuse a model of this many parameters, or options, that the backend could not hold."""
 
     @abstractmethod
     def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
@@ -80,6 +88,21 @@ class TargetBackend(Spec, ABC):
                 raise InputError(f'engine="pymc" cannot honour {option}. Leave it out, or use engine="jax".')
 
 
+def target_of(model: pm.Model, initvals: Point | Sequence[Point] | None = None) -> Target:
+    """A plain PyMC model as a target with no hints."""
+    import pymc as pm
+
+    if not isinstance(model, pm.Model):
+        raise InputError(f"This takes a pm.Model, not {type(model).__name__}.")
+    points = [initvals or {}] if initvals is None or isinstance(initvals, Mapping) else list(initvals) or [{}]
+    points = [{name: _shaped(model, name, value) for name, value in point.items()} for point in points]
+
+    def starts(count: int) -> list[Point]:
+        return [points[i % len(points)] for i in range(count)]
+
+    return Target(lambda: model, starts=starts, given=any(points))
+
+
 def _shaped(model: pm.Model, name: str, value: Any) -> np.ndarray:
     """A starting value in its variable's shape, which the compiled density takes its shapes from."""
     free = {rv.name: rv for rv in model.free_RVs}
@@ -88,12 +111,3 @@ def _shaped(model: pm.Model, name: str, value: Any) -> np.ndarray:
         return np.broadcast_to(np.asarray(value, float), shape)
     except ValueError as error:
         raise InputError(f"initvals[{name!r}] must have shape {shape}, not {np.shape(value)}.") from error
-
-
-def refuse_above(limit: int, size: int, what: str) -> None:
-    """Refuse a model with more parameters than a method can cope with."""
-    if size > limit:
-        raise InputError(
-            f"{what} takes at most {limit:,} parameters, and this model has {size:,}. "
-            "Use a smaller network, or NUTS(), MCLMC() or mean-field ADVI()."
-        )

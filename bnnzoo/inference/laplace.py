@@ -42,6 +42,10 @@ class Laplace(TargetBackend):
     def __post_init__(self) -> None:
         self._check(checks.count, "draws")
 
+    def check_size(self, parameters: int) -> None:
+        refuse_above(MAX_DENSE, parameters, "Laplace")
+        check_draws(self.draws, parameters)
+
     def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
         from bnnzoo.inference.core.density import Density
         from bnnzoo.inference.core.mode import find_mode, find_smoothed_mode
@@ -52,8 +56,7 @@ class Laplace(TargetBackend):
         watch, problems = Stopwatch(), []
         with watch.stage("tune"):
             density = Density(replace(target.cheapest(), single=False))
-            refuse_above(MAX_DENSE, density.size, "Laplace")
-            check_draws(self.draws, density.size)
+            self.check_size(density.size)
             mode = find_mode(density, density.starts[0], 15 if target.multimodal else 100)
             if not mode.regular and not target.multimodal:
                 raise InputError(
@@ -68,7 +71,7 @@ class Laplace(TargetBackend):
                 mode = find_smoothed_mode(Density(held), mode.position, iterations=1)
         with watch.stage("sample"):
             z = np.random.default_rng(derive(seed, "laplace")).standard_normal((self.draws, density.size))
-            points = mode.gaussian().place(z)
+            points = mode.gaussian().with_pinned_signs().place(z)
             lp = density.logp(points)
             ratios = lp + 0.5 * np.sum(z**2, axis=1)
             tree = to_tree(density, points[None], {"lp": lp[None], "log_ratio": ratios[None]})

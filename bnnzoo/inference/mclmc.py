@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from bnnzoo.inference.backend import TargetBackend
 from bnnzoo.inference.target import Target
 from bnnzoo.runtime import checks
+from bnnzoo.runtime.limits import check_draws
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -51,6 +52,12 @@ class MCLMC(TargetBackend):
         self._check(checks.count, "draws", "chains", "thin", "tune")
         self._check(checks.positive, "energy_variance")
         self._check(checks.choice, "ensemble", choices=(False, True))
+
+    def starts(self) -> int:
+        return self.chains
+
+    def check_size(self, parameters: int) -> None:
+        check_draws(self.chains * max(self.draws or 100, (self.tune or 0) // 10), parameters)
 
     def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
         from bnnzoo.inference.chains.mclmc import sample

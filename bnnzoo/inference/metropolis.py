@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from bnnzoo.inference.backend import TargetBackend
 from bnnzoo.inference.target import Target
 from bnnzoo.runtime import checks
+from bnnzoo.runtime.limits import check_draws
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -54,6 +55,12 @@ class Metropolis(TargetBackend):
         self._check(checks.count, "tune", minimum=0)
         self._check(checks.choice, "proposal", choices=("auto", "independence", "langevin", "random-walk"))
         self._check_engine(self.engine, "proposal", "thin")
+
+    def starts(self) -> int:
+        return self.chains
+
+    def check_size(self, parameters: int) -> None:
+        check_draws(self.chains * max(self.draws or 100, (self.tune or 0) // 10), parameters)
 
     def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
         if self.engine == "pymc":

@@ -43,6 +43,8 @@ class Target:
         Labels for the dimensions, where they may differ from those of a model with the same key.
     starts
         Gives that many starting points, by variable name. A variable left out starts where PyMC puts it.
+    given
+        The starts are the user's own, so `engine="pymc"` takes them too.
     rows
         The names in `data` with one entry per row, which minibatches take together.
     spread
@@ -78,6 +80,7 @@ class Target:
     multimodal: bool = False
     single: bool = False
     monitor: Callable[[float, xr.DataTree], None] | None = None
+    given: bool = False
 
     def cheapest(self) -> Target:
         """The reduced target if there is one."""

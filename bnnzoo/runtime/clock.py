@@ -27,6 +27,23 @@ def compiling() -> Iterator[None]:
                 _compiled += time.perf_counter() - began
 
 
+def is_compiling() -> bool:
+    """Whether some thread is inside `compiling`."""
+    return _depth > 0
+
+
+def compiled_seconds() -> float:
+    """The seconds that this process has spent compiling."""
+    return _compiled
+
+
+def add_compiling(seconds: float) -> None:
+    """Count seconds that were spent compiling outside `compiling`."""
+    global _compiled
+    with _lock:
+        _compiled += seconds
+
+
 class Stopwatch:
     """Adds up wall-clock seconds for each of `STAGES`."""
 

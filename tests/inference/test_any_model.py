@@ -7,7 +7,6 @@ import xarray as xr
 from scipy import special, stats
 
 import bnnzoo as bz
-from bnnzoo.evaluation.diagnostics import chain_diagnostics
 from bnnzoo.inference.core import stock
 from tests import exact
 
@@ -56,8 +55,8 @@ def test_a_density_with_no_smooth_mode_is_sampled_but_not_approximated():
 def test_two_far_modes_show_in_r_hat():
     with pm.Model() as model:
         pm.NormalMixture("x", [0.5, 0.5], [-8.0, 8.0], 0.5)
-    draws = bz.Metropolis(draws=200, chains=8, thin=8).run(model, seed=4)["posterior"]["x"].values
-    assert not chain_diagnostics(draws).ok
+    with pytest.warns(bz.ConvergenceWarning, match="R-hat"):
+        bz.Metropolis(draws=200, chains=8, thin=8).run(model, seed=4)
 
 
 def test_pymc_parameter_checks_still_hold():

@@ -85,7 +85,9 @@ def sample(options: MCLMC, target: Target, seed: int, progress: bool) -> xr.Data
     bias = "MCLMC has no accept step, so its draws carry a bias that grows with energy_variance."
     notes = [bias, *undone]
     kind: Kind = "ensemble" if options.ensemble else "markov"
-    return Report("MCLMC (unadjusted, approximate)", kind, problems, notes, watch.seconds, seed).attach(tree)
+    return Report(
+        "MCLMC (unadjusted, approximate)", kind, problems, notes, watch.seconds, seed, False
+    ).attach(tree)
 
 
 def judge_undone(share: float, ensemble: bool) -> tuple[list[str], list[str]]:

@@ -15,7 +15,7 @@ from bnnzoo.inference.core.density import Density
 from bnnzoo.inference.core.geometry import survey
 from bnnzoo.inference.core.graph import Data, Graph
 from bnnzoo.inference.core.loop import Loop, State
-from bnnzoo.inference.core.result import Report, divergence_problems, to_tree
+from bnnzoo.inference.core.result import Report, to_tree
 from bnnzoo.inference.target import Target
 from bnnzoo.runtime.clock import Stopwatch
 from bnnzoo.runtime.limits import check_draws
@@ -67,8 +67,7 @@ def sample(options: NUTS, target: Target, seed: int, progress: bool) -> xr.DataT
     cut = np.mean(stats["n_steps"] >= 2**depth - 1)
     notes = [f"{cut:.0%} of trajectories were cut short at max_depth={depth}."] if cut > 0.2 else []
     metric = "dense" if geometry.gaussians[0].root.ndim == 2 else "diagonal"
-    problems = divergence_problems(stats["diverging"])
-    return Report(f"NUTS ({metric} metric)", "markov", problems, notes, watch.seconds, seed).attach(tree)
+    return Report(f"NUTS ({metric} metric)", "markov", (), notes, watch.seconds, seed).attach(tree)
 
 
 def _step(graph: Graph, key: jax.Array, state: State, settings: State, data: Data, *, depth: int) -> State:

@@ -30,6 +30,12 @@ class Gaussian:
         scale, values, vectors = scaled_spectrum(precision)
         return cls(centre, vectors / np.sqrt(np.maximum(np.abs(values), 1e-14)) / scale[:, None])
 
+    def with_pinned_signs(self) -> "Gaussian":
+        """The same law, with draws that do not depend on which way rounding turned each eigenvector."""
+        units = np.linalg.norm(self.root, axis=1)
+        direction = np.sqrt(np.arange(1, len(units) + 1)) / units
+        return Gaussian(self.centre, self.root * np.where(direction @ self.root < 0, -1, 1))
+
     def place(self, z: np.ndarray) -> np.ndarray:
         """Points from whitened coordinates."""
         return self.centre + stretch(self.root, z)

@@ -50,6 +50,8 @@ class Report:
 
     def attach(self, tree: xr.DataTree) -> xr.DataTree:
         """The tree, with this report in its `attrs`."""
+        for name in ("verdict", "rhat", "ess", "pareto_k", "backend_problems"):
+            tree.attrs.pop(name, None)
         tree.attrs.update(backend=self.backend, kind=self.kind)
         tree.attrs.update(problems="\n".join(self.problems), notes="\n".join(self.notes))
         tree.attrs.update({f"{stage}_seconds": value for stage, value in self.seconds.items()})
@@ -66,7 +68,7 @@ class Report:
         return cls(
             str(attrs.get("backend", "draws made elsewhere")),
             attrs.get("kind", "markov"),
-            str(attrs.get("problems", "")).splitlines(),
+            str(attrs.get("backend_problems", attrs.get("problems", ""))).splitlines(),
             str(attrs.get("notes", "")).splitlines(),
             {stage: float(attrs.get(f"{stage}_seconds", 0.0)) for stage in STAGES},
             int(attrs["seed"]) if str(attrs.get("seed")).isdigit() else None,
@@ -106,13 +108,3 @@ def with_elbo(tree: xr.DataTree, elbo: np.ndarray, epochs: np.ndarray) -> xr.Dat
     """The tree with the group `variational`, which holds the ELBO by epoch."""
     tree["variational"] = xr.Dataset({"elbo": ("epoch", elbo)}, {"epoch": epochs})
     return tree
-
-
-def divergence_problems(diverging: np.ndarray) -> list[str]:
-    """A sentence if enough transitions diverged to bias the draws: over one in two hundred."""
-    if np.mean(diverging) <= 0.005:
-        return []
-    return [
-        f"{int(np.sum(diverging))} of {np.size(diverging)} transitions diverged, so the draws may be biased. "
-        "Raise target_accept (to 0.95, say), or choose a smoother prior."
-    ]

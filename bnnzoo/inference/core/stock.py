@@ -11,7 +11,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bnnzoo.inference.core.result import Report, divergence_problems, with_elbo
+from bnnzoo.inference.core.result import Report, with_elbo
 from bnnzoo.inference.target import Target
 from bnnzoo.runtime.clock import Stopwatch
 from bnnzoo.runtime.errors import FitError
@@ -58,10 +58,9 @@ def sample(target: Target, seed: int, method: str, chains: int, **options: Any) 
     if padded or (sizes["chain"], sizes["draw"]) != (chains, options.get("draws", _DRAWS)):
         raise KeyboardInterrupt  # PyMC swallows Ctrl-C and returns what it has
     stats = tree["sample_stats"].to_dataset()
-    problems = divergence_problems(stats["diverging"].values) if "diverging" in stats else []
     kept = xr.DataTree.from_dict({"posterior": tree["posterior"].to_dataset(), "sample_stats": stats})
     label = f"{method} (pm.sample, {variant})"
-    return Report(label, "markov", problems, seconds=watch.seconds, seed=seed).attach(kept)
+    return Report(label, "markov", seconds=watch.seconds, seed=seed).attach(kept)
 
 
 def fit(target: Target, seed: int, family: str, draws: int, steps: int | None) -> xr.DataTree:

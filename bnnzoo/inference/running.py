@@ -1,0 +1,53 @@
+"""Running any backend on a target, so that ours and a user's are timed and judged alike."""
+
+from dataclasses import replace
+from typing import TypeGuard
+
+import xarray as xr
+
+from bnnzoo.inference.backend import Backend, TargetBackend
+from bnnzoo.inference.core.result import Report
+from bnnzoo.inference.target import Target
+from bnnzoo.runtime.clock import Stopwatch, compiling
+from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.foreign_clock import foreign_compiling
+
+
+def takes_target(inference: object) -> TypeGuard[TargetBackend]:
+    """Whether a backend samples a `Target` with its hints, and not only a plain PyMC model."""
+    return isinstance(inference, TargetBackend) and type(inference).run is TargetBackend.run
+
+
+def starts_needed(inference: object) -> int:
+    """How many starting points a backend will ask for, so that they can be trained before its clock runs."""
+    return inference.starts() if takes_target(inference) else 1
+
+
+def check_size(inference: object, parameters: int) -> None:
+    """Refuse, from the sizes alone, a fit that a built-in backend could not hold."""
+    if isinstance(inference, TargetBackend):
+        inference.check_size(parameters)
+
+
+def run_backend(inference: Backend, target: Target, seed: int, progress: bool) -> xr.DataTree:
+    """The backend's draws, with a `Report` in their `attrs`."""
+    if takes_target(inference):
+        return inference.sample(target, seed, progress)
+    watch, start = Stopwatch(), dict(target.starts(1)[0])
+    with watch.stage("sample"):
+        with compiling():
+            model = target.build()
+        with foreign_compiling():
+            tree = inference.run(model, seed=seed % 2**31, initvals=start)
+    if not isinstance(tree, xr.DataTree):
+        raise InputError(f"A backend's run() must return an xarray.DataTree, not {type(tree).__name__}.")
+    report = Report.of(tree)
+    report = replace(
+        report,
+        backend=str(getattr(inference, "name", type(inference).__name__)),
+        kind="independent" if getattr(inference, "independent", False) else report.kind,
+        exact=report.exact and getattr(inference, "exact", True),
+        seconds=watch.seconds,
+        settings=report.settings if isinstance(inference, TargetBackend) else {},
+    )
+    return report.attach(tree.copy())
