@@ -54,8 +54,10 @@ class Limit:
 FILE = Limit("file-mb", 2_000, "MB", "size of a table's file")
 UNPACKED = Limit("unpacked-mb", 2_000, "MB", "size of an xlsx, Parquet or gzip file once unpacked")
 COLUMNS = Limit("columns", 10_000, "columns", "input columns after encoding")
-MEMORY = Limit("memory-mb", 4_000, "MB", "memory for a fit's draws, or for its encoded inputs")
-LIMITS = (FILE, UNPACKED, COLUMNS, MEMORY)
+MEMORY = Limit("memory-mb", 4_000, "MB", "memory for a fit's draws, its networks or its encoded inputs")
+LAYERS = Limit("layers", 1_000, "layers", "hidden layers of a network")
+STEPS = Limit("training-steps", 100_000_000, "steps", "Adam steps over all networks of a fit")
+LIMITS = (FILE, UNPACKED, COLUMNS, MEMORY, LAYERS, STEPS)
 
 
 def check_draws(n_draws: int, n_parameters: int) -> None:
