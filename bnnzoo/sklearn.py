@@ -1,6 +1,5 @@
 """scikit-learn estimators around any bnnzoo model."""
 
-import dataclasses
 from typing import Any, Self
 
 import numpy as np
@@ -12,29 +11,12 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from bnnzoo.data.frames import as_pandas
 from bnnzoo.models.likelihoods.gaussian import Gaussian
+from bnnzoo.models.model import BaseModel, as_model
 from bnnzoo.models.recommended import Recommended
-from bnnzoo.runtime.errors import InputError, unknown
+from bnnzoo.runtime import settings
+from bnnzoo.runtime.errors import InputError
 
 __all__ = ["BNNClassifier", "BNNRegressor"]
-
-
-def _replaced(spec: Any, path: list[str], value: Any) -> Any:
-    """A copy of the frozen `spec`, with the field at `path` set to `value`."""
-    if not dataclasses.is_dataclass(spec) or isinstance(spec, type):
-        raise InputError(f"Cannot set {path[0]!r} on {spec!r}. Give the object that has it first.")
-    fields = [field.name for field in dataclasses.fields(spec)]
-    if path[0] not in fields:
-        raise unknown(f"setting of {type(spec).__name__}", path[0], fields)
-    inner = _replaced(getattr(spec, path[0]), path[1:], value) if path[1:] else value
-    return dataclasses.replace(spec, **{path[0]: inner})
-
-
-def _for_numbers(model: Any) -> Any:
-    """`model` with a Gaussian likelihood if it has none, so that two distinct values are not classes."""
-    if hasattr(model, "last_layer"):
-        return dataclasses.replace(model, last_layer=_for_numbers(model.last_layer))
-    unset = getattr(model, "likelihood", False) is None
-    return dataclasses.replace(model, likelihood=Gaussian()) if unset else model
 
 
 class _Estimator(BaseEstimator):
@@ -59,9 +41,11 @@ class _Estimator(BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Names such as ``model__network__hidden`` reach into the frozen specifications."""
         super().set_params(**{name: value for name, value in params.items() if "__" not in name})
-        for name in sorted(name for name in params if "__" in name):
-            top, *path = name.split("__")
-            super().set_params(**{top: _replaced(getattr(self, top, None), path, params[name])})
+        paths = {name.replace("__", "."): value for name, value in params.items() if "__" in name}
+        for top, inner in settings.table("settings", paths).items():
+            if getattr(self, top, None) is None:
+                raise InputError(f"Cannot set {next(iter(inner))!r} on None. Give {top} first.")
+            super().set_params(**{top: settings.change(getattr(self, top), inner)})
         return self
 
     def _inputs(self, X: Any, *, reset: bool) -> Any:
@@ -77,7 +61,7 @@ class _Estimator(BaseEstimator):
             return table
         return validate_data(self, X if table is None else table, reset=reset, skip_check_array=True)
 
-    def _fit(self, model: Any, X: Any, y: Any, classes: bool) -> None:
+    def _fit(self, model: BaseModel, X: Any, y: Any, classes: bool) -> None:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         X = self._inputs(X, reset=True)
@@ -103,8 +87,8 @@ class _Estimator(BaseEstimator):
             )
         self.posterior_ = posterior
 
-    def _model(self) -> Any:
-        return Recommended() if self.model is None else self.model
+    def _model(self) -> BaseModel:
+        return Recommended() if self.model is None else as_model(self.model)
 
 
 class BNNRegressor(RegressorMixin, _Estimator):
@@ -129,7 +113,10 @@ class BNNRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to X of shape (n, p) and y of shape (n,)."""
-        self._fit(_for_numbers(self._model()), X, y, classes=False)
+        model = self._model()
+        if model.parts().get("likelihood", False) is None:  # or two distinct values would be classes
+            model = model.with_parts(likelihood=Gaussian())
+        self._fit(model, X, y, classes=False)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:

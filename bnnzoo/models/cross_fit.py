@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 from bnnzoo.data.splits import split_rows
 from bnnzoo.inference.backend import Backend
-from bnnzoo.models.fitting.options import check_backend
 from bnnzoo.models.last_layer import LastLayer
+from bnnzoo.models.model import BaseModel, Model, Monitor, PreparedModel
 from bnnzoo.models.posterior.convergence import announce
 from bnnzoo.models.posterior.pooled import CrossFitPosterior
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.prepared import Prepared
+from bnnzoo.models.priors.protocol import Prior
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.clock import Stopwatch
 from bnnzoo.runtime.errors import InputError
@@ -23,7 +24,7 @@ from bnnzoo.runtime.threads import parallel_map
 
 
 @dataclass(frozen=True, repr=False)
-class CrossFit(Spec):
+class CrossFit(Spec, BaseModel):
     """Last layers fitted both ways round on fresh splits, with their function draws pooled.
 
     One split treats its features as known. The pooled draws also vary as the features do, and every row
@@ -38,6 +39,7 @@ class CrossFit(Spec):
     """
 
     name: ClassVar[str] = "cross-fit"
+    out_of_fold: ClassVar[bool] = True
 
     last_layer: LastLayer = LastLayer()  # noqa: RUF009
     _: KW_ONLY
@@ -54,22 +56,21 @@ class CrossFit(Spec):
         if self.last_layer.split != 0.5:
             raise InputError("CrossFit swaps two halves, so it cannot honour split. Leave it at 0.5.")
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        inference: Backend | None = None,
-        seed: int | None = None,
-        progress: bool = True,
-        missing: str = "refuse",
-    ) -> CrossFitPosterior:
-        """Fit the members side by side, each with `inference`. The options are those of `LastLayer.fit`."""
-        if inference is not None:
-            check_backend(inference)
-        seed = seeds.resolve(seed)
-        prepared = self.prepare(X, y, seed=seed, progress=progress, missing=missing)
-        return prepared.infer(inference, seed=seed, progress=progress)
+    def parts(self) -> dict[str, Any]:
+        """Its own settings, and those of its last layer."""
+        return super().parts() | self.last_layer.parts()
+
+    def with_parts(self, **parts: Any) -> CrossFit:
+        last_layer, repeats = parts.pop("last_layer", self.last_layer), parts.pop("repeats", self.repeats)
+        return replace(
+            self, last_layer=last_layer.with_parts(**parts) if parts else last_layer, repeats=repeats
+        )
+
+    def shared(self) -> CrossFit:
+        return self.with_parts(last_layer=self.last_layer.shared())
+
+    def member(self) -> LastLayer:
+        return self.last_layer
 
     def prepare(
         self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
@@ -92,22 +93,37 @@ class CrossFit(Spec):
         return PreparedCrossFit(self, members, watch.seconds)
 
 
-class PreparedCrossFit:
-    """The members' splits and trained networks, ready for any backend.
+class PreparedCrossFit(PreparedModel):
+    """The members' splits and trained networks, ready for any backend."""
 
-    Attributes
-    ----------
-    members
-        Each member's own `Prepared`.
-    """
+    def __init__(self, model: Model, members: Sequence[Prepared], timings: Mapping[str, float]) -> None:
+        self.model, self._members, self.timings = model, tuple(members), dict(timings)
 
-    def __init__(self, model: CrossFit, members: Sequence[Prepared], timings: Mapping[str, float]) -> None:
-        self.model, self.members, self.timings = model, tuple(members), dict(timings)
+    @property
+    def members(self) -> Sequence[Prepared]:
+        """Each member's own `Prepared`."""
+        return self._members
+
+    def settle(self) -> None:
+        for member in self.members:
+            member.settle()
+
+    def with_prior(self, prior: Prior) -> PreparedCrossFit:
+        """The same splits and trained networks under another prior."""
+        members = [member.with_prior(prior) for member in self.members]
+        return PreparedCrossFit(self.model.with_parts(prior=prior), members, self.timings)
 
     def infer(
-        self, inference: Backend | None = None, *, seed: int | None = None, progress: bool = True
+        self,
+        inference: Backend | None = None,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        monitor: Monitor | None = None,
     ) -> CrossFitPosterior:
         """Run the backend on every member, `NUTS()` by default, and pool the draws."""
+        if monitor:
+            raise InputError("monitor follows one fit, so a cross-fit cannot honour it. Use one of .members.")
         root, watch = seeds.resolve(seed), Stopwatch()
         # PyMC's own samplers, and a user's backend, may not be safe on threads.
         threaded = inference is None or (

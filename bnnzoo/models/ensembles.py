@@ -1,17 +1,24 @@
 """Baselines in which each trained network is one draw."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
 
+from bnnzoo.inference.backend import Backend
+from bnnzoo.inference.core.cost import Cost
 from bnnzoo.inference.core.result import Report, labelled
-from bnnzoo.models.fitting.options import check_model
+from bnnzoo.models.fitting.architecture import Architecture
+from bnnzoo.models.fitting.dense import dense
+from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.options import check_mlp, check_parts
 from bnnzoo.models.fitting.rows import read_rows
-from bnnzoo.models.fitting.starts import trained_start
+from bnnzoo.models.fitting.starts import Start, trained_start
 from bnnzoo.models.full_network import whole_network
 from bnnzoo.models.likelihoods.protocol import Likelihood
+from bnnzoo.models.model import BaseModel, Monitor, PreparedModel
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.models.posterior.convergence import announce, judged
 from bnnzoo.models.posterior.posterior import Posterior
@@ -24,7 +31,8 @@ from bnnzoo.runtime.threads import one_blas_thread, parallel_map
 
 
 @dataclass(frozen=True, repr=False)
-class _Ensemble(Spec):
+class _Ensemble(Spec, BaseModel):
+    takes_backend: ClassVar[bool] = False
     resample: ClassVar[bool]
 
     network: MLP = MLP()  # noqa: RUF009
@@ -34,26 +42,20 @@ class _Ensemble(Spec):
     standardize: bool = True
 
     def __post_init__(self) -> None:
-        check_model(self, mlp_only=True)
+        check_mlp(self, self.network)
+        check_parts(self.parts())
         self._check(checks.count, "members")
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        inference: None = None,
-        seed: int | None = None,
-        progress: bool = True,
-        missing: str = "refuse",
-    ) -> Posterior:
-        """Train the members, side by side. The options are those of `LastLayer.fit`, but for a backend."""
-        if inference is not None:
-            raise InputError(
-                f"{type(self).__name__} takes no backend: its members are its draws. Leave out inference."
-            )
+    def architecture(self) -> Architecture:
+        return dense(self.network)
+
+    def prepare(
+        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+    ) -> PreparedModel:
+        """Train the members, side by side. They are the draws, so `infer` only gathers them."""
         root, watch = seeds.resolve(seed), Stopwatch()
-        design = whole_network(read_rows(X, y, self.likelihood, self.standardize, missing), self.network)
+        rows = read_rows(X, y, self.likelihood, self.standardize, missing)
+        design = whole_network(rows, self.network)
         task, resample = design.task(), self.resample and self.members > 1
         with (
             one_blas_thread(),
@@ -61,25 +63,51 @@ class _Ensemble(Spec):
             bar(self.members, "Members", progress, unit="net") as shown,
         ):
 
-            def train(index: int) -> dict[str, Any]:
+            def train(index: int) -> Start:
                 own = seeds.derive(root, "member", index)
-                layers, parameters = trained_start(design, self.network, task, own, resample=resample)
+                network = trained_start(self.network, task, rows.units, own, resample=resample)
                 shown.update()
-                return design.named(layers) | parameters
+                return network
 
-            members = parallel_map(train, range(self.members))
-        values = {name: np.stack([member[name] for member in members])[None] for name in members[0]}
+            networks = parallel_map(train, range(self.members))
+        return _TrainedEnsemble(self, design, networks, root, watch.seconds)
+
+
+@dataclass(eq=False, repr=False)
+class _TrainedEnsemble(PreparedModel):
+    model: _Ensemble
+    design: Design
+    networks: Sequence[Start]
+    seed: int
+    timings: dict[str, float]
+
+    def infer(
+        self,
+        inference: Backend | None = None,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        monitor: Monitor | None = None,
+    ) -> Posterior:
+        self.model.check_inference(inference)
+        if monitor:
+            raise InputError("monitor records ADVI's progress by epoch, so an ensemble cannot honour it.")
+        design, count = self.design, len(self.networks)
+        draws = [{**network.weights, **network.parameters} for network in self.networks]
+        values = {name: np.stack([draw[name] for draw in draws])[None] for name in draws[0]}
         if "sigma" in values:
             values["noise"] = values["sigma"] * design.rows.units.scale
         dims = {block.name: block.dims for block in design.blocks()}
         tree = xr.DataTree.from_dict({"posterior": labelled(values, dims, design.coords())})
-        note = "The draws are trained networks, not a posterior."
         report = Report(
-            f"{self.members} trained network{'s' * (self.members > 1)}", "independent", notes=[note]
+            f"{count} trained network{'s' * (count > 1)}",
+            "independent",
+            notes=["The draws are trained networks, not a posterior."],
+            exact=False,
+            cost=Cost(0.0, 0.0, sum(network.passes for network in self.networks)),
         )
-        return announce(
-            judged(Posterior(self, design, report.attach(tree), seed=root, timings=watch.seconds))
-        )
+        fit = Posterior(self.model, design, report.attach(tree), seed=self.seed, timings=self.timings)
+        return announce(judged(fit))
 
 
 @dataclass(frozen=True, repr=False)

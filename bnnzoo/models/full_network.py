@@ -5,12 +5,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bnnzoo.models.fitting.architecture import Architecture
+from bnnzoo.models.fitting.dense import dense
 from bnnzoo.models.fitting.design import Design
-from bnnzoo.models.fitting.options import check_model
+from bnnzoo.models.fitting.options import check_mlp, check_parts
 from bnnzoo.models.fitting.rows import Rows, read_rows
 from bnnzoo.models.likelihoods.protocol import Likelihood
+from bnnzoo.models.model import BaseModel
 from bnnzoo.models.networks.mlp import MLP
-from bnnzoo.models.preparable import Preparable
 from bnnzoo.models.prepared import Prepared
 from bnnzoo.models.priors.normal import Normal
 from bnnzoo.models.priors.protocol import Prior
@@ -20,7 +22,7 @@ from bnnzoo.runtime.spec import Spec
 
 
 @dataclass(frozen=True, repr=False)
-class FullNetwork(Spec, Preparable):
+class FullNetwork(Spec, BaseModel):
     """Every weight and bias of an `MLP` is Bayesian, and all rows go to PyMC.
 
     With `ADVI()` it is Bayes-by-Backprop. Each chain of a sampler starts from its own trained network.
@@ -35,6 +37,7 @@ class FullNetwork(Spec, Preparable):
     """
 
     name: ClassVar[str] = "full-network"
+    backend_trains: ClassVar[bool] = True
 
     network: MLP = MLP()  # noqa: RUF009
     _: KW_ONLY
@@ -43,7 +46,11 @@ class FullNetwork(Spec, Preparable):
     standardize: bool = True
 
     def __post_init__(self) -> None:
-        check_model(self, mlp_only=True)
+        check_mlp(self, self.network)
+        check_parts(self.parts())
+
+    def architecture(self) -> Architecture:
+        return dense(self.network)
 
     def prepare(
         self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
@@ -55,4 +62,4 @@ class FullNetwork(Spec, Preparable):
 
 def whole_network(rows: Rows, network: MLP) -> Design:
     """The design in which all of a network's layers are fitted on all rows."""
-    return Design(rows, np.arange(len(rows.y)), hidden=tuple(network.hidden), activations=network.activations)
+    return Design(rows, np.arange(len(rows.y)), architecture=dense(network))

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from bnnzoo.data.splits import split_rows
 from bnnzoo.models.fitting.design import Design
-from bnnzoo.models.fitting.options import check_model
+from bnnzoo.models.fitting.options import check_parts
 from bnnzoo.models.fitting.rows import Rows, read_rows
 from bnnzoo.models.likelihoods.protocol import Likelihood
+from bnnzoo.models.model import BaseModel
 from bnnzoo.models.networks.keras_features import KerasFeatures, trunk_of
 from bnnzoo.models.networks.layers import DenseFeatures
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.models.networks.training import train_built, train_mlp
-from bnnzoo.models.preparable import Preparable
 from bnnzoo.models.prepared import Prepared
 from bnnzoo.models.priors.normal import Normal
 from bnnzoo.models.priors.protocol import Prior
@@ -27,7 +27,7 @@ from bnnzoo.runtime.threads import one_blas_thread
 
 
 @dataclass(frozen=True, repr=False)
-class LastLayer(Spec, Preparable):
+class LastLayer(Spec, BaseModel):
     """Keras trains a network on some rows, and PyMC fits its last layer and intercept on the others.
 
     Parameters
@@ -57,7 +57,7 @@ class LastLayer(Spec, Preparable):
     standardize: bool = True
 
     def __post_init__(self) -> None:
-        check_model(self, mlp_only=False)
+        check_parts(self.parts())
         self._check(checks.probability, "split")
         if hasattr(self.network, "layers"):
             raise InputError(
@@ -75,6 +75,9 @@ class LastLayer(Spec, Preparable):
     def trains(self) -> bool:
         """Whether there is a network to train, and so a split."""
         return bool(self.network.hidden) if isinstance(self.network, MLP) else callable(self.network)
+
+    def shared(self) -> Self:
+        return self.with_parts(prior=Normal())
 
     def prepare(
         self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
@@ -101,16 +104,18 @@ class LastLayer(Spec, Preparable):
         self, rows: Rows, training: np.ndarray, used: np.ndarray, seed: int, progress: bool
     ) -> Prepared:
         """Train on the rows at the positions `training`, and leave those at `used` to PyMC."""
-        network, watch, design = self.network, Stopwatch(), Design(rows, used)
+        network, watch, design, passes = self.network, Stopwatch(), Design(rows, used), 0.0
         with one_blas_thread(), watch.stage("train"):
             if isinstance(network, KerasFeatures):
                 design = Design(rows, used, trunk_of(network.model, network.layer, rows.X.shape[1:]))
             elif isinstance(network, MLP) and network.hidden:
                 task = Design(rows, training).task()
-                *hidden, head = train_mlp(network, task, task.schedule(network, seed), progress)
+                schedule = task.schedule(network, seed)
+                *hidden, head = train_mlp(network, task, schedule, progress)
                 design = Design(rows, used, DenseFeatures(tuple(hidden), network.activations), head)
+                passes = schedule.passes
             elif callable(network):
                 design = Design(
                     rows, used, *train_built(network, Design(rows, training).task(), seed, progress)
                 )
-        return Prepared(self, design, seed, watch.seconds)
+        return Prepared(self, design, seed, watch.seconds, passes)

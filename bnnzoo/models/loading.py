@@ -6,6 +6,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,13 @@ import xarray as xr
 from bnnzoo.data.encoder import Encoder
 from bnnzoo.data.target import Labels
 from bnnzoo.evaluation.diagnostics import Diagnostics
-from bnnzoo.models.archive import keras_file, specs
-from bnnzoo.models.cross_fit import CrossFit
+from bnnzoo.models.archive import keras_file
+from bnnzoo.models.archive.format import FORMAT, VERSION, migrated
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.rows import Rows
 from bnnzoo.models.fitting.scaling import Scaling
 from bnnzoo.models.likelihoods.protocol import Likelihood, Units
+from bnnzoo.models.model import Model, as_model
 from bnnzoo.models.networks.keras_features import KerasFeatures
 from bnnzoo.models.networks.layers import DenseFeatures
 from bnnzoo.models.posterior.pooled import CrossFitPosterior
@@ -29,6 +31,7 @@ from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.priors.protocol import Prior
 from bnnzoo.runtime import limits
 from bnnzoo.runtime.errors import BnnzooError, InputError
+from bnnzoo.runtime.serial import Json, from_json, own_roles
 
 
 def load(
@@ -37,6 +40,7 @@ def load(
     prior: Prior | None = None,
     likelihood: Likelihood | None = None,
     custom_objects: Mapping[str, Any] | None = None,
+    model: Model | None = None,
 ) -> Posterior:
     """Open a file that `Posterior.save` wrote.
 
@@ -49,6 +53,8 @@ def load(
         Your own objects, if the fit used any. Code is never loaded from a file.
     custom_objects
         Your own Keras layers, by name.
+    model
+        Your own model, if the fit was of one, with the settings that it had.
     """
     file = Path(path).expanduser()
     if not file.is_file():
@@ -56,8 +62,8 @@ def load(
     try:
         with zipfile.ZipFile(file) as archive:
             manifest = _manifest(archive, file)
-            own = {"prior": prior, "likelihood": likelihood}
-            for role in {k for k, v in own.items() if v is not None} - specs.roles(manifest["model"]):
+            own = {"prior": prior, "likelihood": likelihood, "model": model}
+            for role in {k for k, v in own.items() if v is not None} - {*own_roles(manifest["model"])}:
                 raise InputError(
                     f"{file} was fitted with a built-in {role}, so {role}= has no effect. Leave it out."
                 )
@@ -84,17 +90,17 @@ def _manifest(archive: zipfile.ZipFile, file: Path) -> dict[str, Any]:
     unpacked = sum(entry.file_size for entry in archive.infolist())
     limits.MEMORY.check(unpacked / limits.MEGABYTE, f"Unpacked, {file} needs")
     manifest = json.loads(archive.read("model.json")) if "model.json" in archive.namelist() else None
-    if not isinstance(manifest, dict) or manifest.get("format") != specs.FORMAT:
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         with file.open("rb") as stream:
             if b"rows.npz" in stream.read(64):  # cut short, it passes for one of the archives inside it
                 raise zipfile.BadZipFile("its table of contents is missing")
         raise InputError(f"{file} is a zip archive, but not a bnnzoo model file.")
-    if manifest["version"] > specs.VERSION:
+    if manifest["version"] > VERSION:
         raise InputError(
             f"{file} has format version {manifest['version']}, from a newer bnnzoo; this one reads up to "
-            f"version {specs.VERSION}. Upgrade bnnzoo to open it."
+            f"version {VERSION}. Upgrade bnnzoo to open it."
         )
-    return manifest
+    return migrated(manifest)
 
 
 def _read(
@@ -103,14 +109,16 @@ def _read(
     own: dict[str, Any],
     custom_objects: Mapping[str, Any] | None,
 ) -> Posterior:
+    if own["model"] is not None:  # it brings its own likelihood
+        own = own | {"likelihood": as_model(own["model"]).parts().get("likelihood")}
     rows = _rows(archive, manifest["rows"], own)
     folders = {f"member-{i}": stored for i, stored in enumerate(manifest["members"])}
     designs = [_design(archive, folder, stored, rows, custom_objects) for folder, stored in folders.items()]
-    if "network" in specs.roles(manifest["model"]):
+    if "network" in own_roles(manifest["model"]):
         trunk: Any = designs[0].extractor
         network = KerasFeatures(trunk.model, layer=-1) if designs[0].head is None else _Unsaved()
         own = own | {"network": network}
-    model = specs.from_json(manifest["model"], own)
+    model = as_model(_specification(manifest["model"], own))
     members = []
     for design, (folder, stored) in zip(designs, folders.items(), strict=True):
         with xr.open_datatree(io.BytesIO(archive.read(f"{folder}/draws.nc")), engine="h5netcdf") as opened:
@@ -119,8 +127,8 @@ def _read(
             )
         members.append(
             Posterior(
-                model.last_layer if isinstance(model, CrossFit) else model,
-                design,
+                model.member(),
+                replace(design, architecture=model.member().architecture()),
                 tree,
                 seed=stored["seed"],
                 timings=stored["timings"],
@@ -128,9 +136,21 @@ def _read(
                 diagnostics=Diagnostics.from_dict(stored["diagnostics"]),
             )
         )
-    if isinstance(model, CrossFit):
+    if len(members) > 1:
         return CrossFitPosterior(model, members, manifest["seed"], manifest["timings"])
     return members[0]
+
+
+def _specification(stored: Json, own: Mapping[str, Any]) -> Any:
+    def given(role: str, name: str) -> object:
+        if own.get(role) is None or (role != "network" and type(own[role]).__name__ != name):
+            raise InputError(
+                f"This model was fitted with your own {role}, of the class {name}, and code is never loaded "
+                f"from a file. Pass it in, as in load(path, {role}={name}(...))."
+            )
+        return own[role]
+
+    return from_json(stored, given)
 
 
 def _arrays(archive: zipfile.ZipFile, name: str) -> dict[str, np.ndarray]:
@@ -147,7 +167,7 @@ def _rows(archive: zipfile.ZipFile, stored: dict[str, Any], own: Mapping[str, An
         stored["target"],
         Encoder.from_dict(stored["encoder"]),
         labels,
-        specs.from_json(stored["likelihood"], own),
+        _specification(stored["likelihood"], own),
         stored["guessed"],
         Scaling(arrays["x_centre"], arrays["x_scale"]),
         Scaling(arrays["y_centre"], arrays["y_scale"]),
@@ -170,8 +190,7 @@ def _design(
     elif f"{folder}/network.keras" in archive.namelist():
         extractor = keras_file.from_bytes(archive.read(f"{folder}/network.keras"), custom_objects)
     head = (arrays["head_weights"], arrays["head_bias"]) if "head_bias" in arrays else None
-    hidden, activations = tuple(stored["hidden"]), tuple(stored["activations"])
-    return Design(rows, arrays["used"], extractor, head, hidden, activations, stored["scales"])
+    return Design(rows, arrays["used"], extractor, head, scales=stored["scales"])
 
 
 class _Unsaved:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -17,14 +18,16 @@ from bnnzoo.inference.backend import Backend, TargetBackend
 from bnnzoo.inference.core.result import Report
 from bnnzoo.inference.target import Target
 from bnnzoo.models.fitting import scales
+from bnnzoo.models.fitting.dense import Linear
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.options import check_backend
 from bnnzoo.models.fitting.pymc_model import summary_rows
-from bnnzoo.models.fitting.starts import Fitted, linear_start, trained_start
+from bnnzoo.models.fitting.starts import Start
 from bnnzoo.models.fitting.targets import make_target
-from bnnzoo.models.networks.training import Task
+from bnnzoo.models.model import Model, Monitor, PreparedModel
+from bnnzoo.models.networks.training import TrainingSet
 from bnnzoo.models.posterior.convergence import announce, judged
-from bnnzoo.models.posterior.groups import prior_posterior
+from bnnzoo.models.posterior.groups import PRIOR_DRAWS, prior_tree
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.priors.normal import Normal
 from bnnzoo.models.priors.protocol import BuiltinPrior, Prior
@@ -32,15 +35,14 @@ from bnnzoo.runtime import seeds
 from bnnzoo.runtime.clock import Stopwatch, compiling
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.progress import bar
+from bnnzoo.runtime.spec import shareable
 from bnnzoo.runtime.threads import one_blas_thread, parallel_map
 
 if TYPE_CHECKING:
     import pymc as pm
 
-type Monitor = Callable[[Posterior], Mapping[str, float]]
 
-
-class Prepared:
+class Prepared(PreparedModel):
     """What `prepare` returns: the features are fixed, and any number of backends or priors can follow.
 
     Attributes
@@ -53,13 +55,20 @@ class Prepared:
         The seconds that preparing took, by stage.
     """
 
-    def __init__(self, model: Any, design: Design, seed: int, timings: Mapping[str, float]) -> None:
+    def __init__(
+        self, model: Model, design: Design, seed: int, timings: Mapping[str, float], passes: float = 0.0
+    ) -> None:
         self.model, self.seed, self.timings = model, seed, dict(timings)
-        self._design = design
-        self._networks: list[Fitted] = []
+        self._design, self._passes = design, passes
+        self._known_starts: dict[int, Start] = {}  # by index, since several threads may be asking
 
     def __repr__(self) -> str:
         return f"Prepared({self.model!r}, with {len(self._design.used):,} rows for PyMC)"
+
+    @property
+    def members(self) -> Sequence[Prepared]:
+        """The prepared models whose draws are pooled: here only this one."""
+        return (self,)
 
     @property
     def pymc_model(self) -> pm.Model:
@@ -77,8 +86,10 @@ class Prepared:
 
     def with_prior(self, prior: Prior) -> Prepared:
         """The same split and trained networks under another prior."""
-        other = Prepared(replace(self.model, prior=prior), self._design, self.seed, self.timings)
-        other._networks = self._networks
+        other = Prepared(
+            self.model.with_parts(prior=prior), self._design, self.seed, self.timings, self._passes
+        )
+        other._known_starts = self._known_starts  # no start depends on the prior
         return other
 
     def infer(
@@ -110,7 +121,7 @@ class Prepared:
         watch, training, history = Stopwatch(), Stopwatch(), {}
 
         def record(epoch: float, tree: xr.DataTree) -> None:
-            history[epoch] = dict(monitor(Posterior(self.model, self._scaled, tree, seed=seed)))  # type: ignore[misc]
+            history[epoch] = dict(monitor(self._posterior(tree, seed)))  # type: ignore[misc]
 
         with one_blas_thread():
             with watch.stage("tune"):
@@ -123,20 +134,17 @@ class Prepared:
             watch.add(Report.of(tree).seconds)
             watch.add({"train": training.seconds["train"], "tune": -training.seconds["train"]})
             frame = pd.DataFrame.from_dict(history, orient="index").rename_axis("epoch") if history else None
-            return judged(
-                Posterior(self.model, self._scaled, tree, seed=seed, timings=watch.seconds, history=frame)
-            )
+            return judged(self._posterior(tree, seed, watch.seconds, frame))
 
     def posterior(self, idata: xr.DataTree) -> Posterior:
         """Draws that were made elsewhere from `pymc_model`, as a `Posterior`."""
         with one_blas_thread():
-            return announce(
-                judged(Posterior(self.model, self._scaled, idata, seed=self.seed, timings=self.timings))
-            )
+            return announce(judged(self._posterior(idata, self.seed, self.timings)))
 
-    def prior(self, draws: int = 500, seed: int | None = None) -> Posterior:
+    def prior(self, draws: int = PRIOR_DRAWS, seed: int | None = None) -> Posterior:
         """Draws from the prior, with a `Posterior`'s methods."""
-        return prior_posterior(self.model, self._scaled, draws, seeds.resolve(seed))
+        seed = seeds.resolve(seed)
+        return self._posterior(prior_tree(self.model, self._scaled, draws, seed), seed)
 
     def simulate(self, seed: int | None = None) -> tuple[Prepared, Posterior]:
         """This model with y drawn from its prior predictive, and the one draw of parameters behind that y.
@@ -150,11 +158,27 @@ class Prepared:
 
     def target(self, progress: bool = False, watch: Stopwatch | None = None) -> Target:
         """What the built-in backends sample. `watch` is charged with any training of starts."""
-        fitted = partial(self._fitted, progress=progress, watch=watch or Stopwatch())
-        return make_target(self._scaled, self.model.prior, self._task, fitted, self._summary)
+        starts = partial(self._starts, progress=progress, watch=watch)
+        return make_target(self._scaled, self.model.parts()["prior"], self._task, starts, self._summary)
+
+    def settle(self) -> None:
+        """Set the prior's scales now, so that the first backend is not timed for it."""
+        self.target()
+
+    def _posterior(
+        self,
+        idata: xr.DataTree,
+        seed: int,
+        timings: Mapping[str, float] | None = None,
+        history: pd.DataFrame | None = None,
+    ) -> Posterior:
+        design = self._scaled
+        if not shareable(design.rows.likelihood):  # the user may change theirs for the next fit
+            design = replace(design, rows=replace(design.rows, likelihood=copy.copy(design.rows.likelihood)))
+        return Posterior(self.model, design, idata, seed=seed, timings=timings, history=history)
 
     @cached_property
-    def _task(self) -> Task:
+    def _task(self) -> TrainingSet:
         return self._design.task()
 
     @cached_property
@@ -164,36 +188,36 @@ class Prepared:
     @cached_property
     def _scaled(self) -> Design:
         """The design with its suggested prior scales set."""
-        design, prior = self._design, self.model.prior
+        design, prior = self._design, self.model.parts()["prior"]
         if design.scales:
             return design
-        design = replace(design, scales=scales.by_fan_in(design, self._task))
-        if design.hidden or (isinstance(prior, BuiltinPrior) and not prior.suggested()):
+        design = replace(design, scales=design.architecture.prior_scales(self._task, design.rows.units))
+        unused = isinstance(prior, BuiltinPrior) and not prior.suggested()
+        if unused or not isinstance(design.architecture, Linear):
             return design
         with one_blas_thread():
-            fitted = partial(self._fitted, progress=False, watch=Stopwatch())
-            target = make_target(design, Normal(), self._task, fitted, self._summary)
-            return replace(design, scales=scales.by_evidence(design, self._task, target))
+            target = make_target(design, Normal(), self._task, self._starts, self._summary)
+            return replace(design, scales=scales.by_evidence(self._task, design.rows.units, target))
 
-    def _fitted(self, count: int, progress: bool, watch: Stopwatch) -> list[Fitted]:
-        design, networks = self._design, self._networks
-        if not design.hidden:
-            networks[:] = networks or [linear_start(design, self._task)]
-            return networks * count
+    def _starts(self, count: int, progress: bool = False, watch: Stopwatch | None = None) -> list[Start]:
+        """The first `count` starts, each made once. A linear model has one mode, and so one start."""
+        architecture, known = self._design.architecture, self._known_starts
+        wanted = [0] * count if isinstance(architecture, Linear) else list(range(count))
+        new = sorted(set(wanted) - known.keys())
         with (
-            watch.stage("train"),
-            bar(count, "Training starts", progress and count > len(networks), unit="net") as shown,
+            (watch or Stopwatch()).stage("train"),
+            bar(
+                len(new), "Training starts", progress and architecture.multimodal and bool(new), unit="net"
+            ) as shown,
         ):
 
-            def train(index: int) -> Fitted:
-                fitted = trained_start(
-                    design, self.model.network, self._task, seeds.derive(self.seed, "start", index)
-                )
+            def make(index: int) -> None:
+                seed = seeds.derive(self.seed, "start", index)
+                known[index] = architecture.start(self._task, self._design.rows.units, seed)
                 shown.update()
-                return fitted
 
-            networks += parallel_map(train, range(len(networks), count))
-        return networks[:count]
+            parallel_map(make, new)
+        return [known[index] for index in wanted]
 
 
 def _run(inference: Backend, target: Target, seed: int, progress: bool) -> xr.DataTree:

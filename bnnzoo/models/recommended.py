@@ -1,6 +1,7 @@
 """The model that needs no settings."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -9,15 +10,16 @@ from bnnzoo.inference.backend import Backend
 from bnnzoo.inference.laplace import Laplace
 from bnnzoo.inference.mclmc import MCLMC
 from bnnzoo.models.cross_fit import CrossFit
-from bnnzoo.models.fitting.options import check_part
+from bnnzoo.models.fitting.options import check_parts
 from bnnzoo.models.full_network import FullNetwork
 from bnnzoo.models.last_layer import LastLayer
 from bnnzoo.models.likelihoods.heteroscedastic import Heteroscedastic
 from bnnzoo.models.likelihoods.protocol import Likelihood
+from bnnzoo.models.model import BaseModel, PreparedModel
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.priors.normal import Normal
-from bnnzoo.runtime.errors import DataWarning, InputError
+from bnnzoo.runtime.errors import DataWarning
 from bnnzoo.runtime.progress import say
 from bnnzoo.runtime.spec import Spec
 
@@ -26,7 +28,7 @@ _MOST_FOR_A_FULL_NETWORK = 5_000
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Recommended(Spec):
+class Recommended(Spec, BaseModel):
     """Chooses a model and a backend from the number of rows, for good predictions in seconds.
 
     Up to 5,000 rows it is a small full network, explored by an ensemble of MCLMC chains. Above that it is
@@ -39,12 +41,12 @@ class Recommended(Spec):
     """
 
     name: ClassVar[str] = "recommended"
+    takes_backend: ClassVar[bool] = False
 
     likelihood: Likelihood | None = None
 
     def __post_init__(self) -> None:
-        if self.likelihood is not None:
-            check_part("likelihood", self.likelihood, ("observe", "distribution"), "bz.likelihoods.Poisson()")
+        check_parts(self.parts())
 
     def choose(self, X: Any, y: Any, *, missing: str = "refuse") -> tuple[FullNetwork | CrossFit, Backend]:
         """The model and the backend that `fit` would use."""
@@ -61,21 +63,25 @@ class Recommended(Spec):
             prior, backend = Normal(learn="layer"), replace(backend, energy_variance=0.01)
         return FullNetwork(MLP((16, 16), "tanh"), prior=prior, likelihood=likelihood), backend
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        inference: None = None,
-        seed: int | None = None,
-        progress: bool = True,
-        missing: str = "refuse",
-    ) -> Posterior:
-        """Choose, say the choice if `progress`, and fit. The options are those of `LastLayer.fit`."""
-        if inference is not None:
-            raise InputError(
-                "Recommended chooses its own backend. Leave out inference, or name a model like LastLayer()."
-            )
+    def prepare(
+        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+    ) -> PreparedModel:
+        """Choose, say the choice if `progress`, and prepare that model. `infer` then runs its backend."""
         model, backend = self.choose(X, y, missing=missing)
         say(f"Chose {model!r} with {backend!r}.", progress)
-        return model.fit(X, y, inference=backend, seed=seed, progress=progress, missing=missing)
+        return _Chosen(model.prepare(X, y, seed=seed, progress=progress, missing=missing), backend)
+
+
+class _Chosen(PreparedModel):
+    """A prepared model with another default backend."""
+
+    def __init__(self, prepared: PreparedModel, backend: Backend) -> None:
+        self.model, self.timings = prepared.model, prepared.timings
+        self._prepared, self._backend = prepared, backend
+
+    @property
+    def members(self) -> Sequence[PreparedModel]:
+        return self._prepared.members
+
+    def infer(self, inference: Backend | None = None, **options: Any) -> Posterior:
+        return self._prepared.infer(self._backend if inference is None else inference, **options)

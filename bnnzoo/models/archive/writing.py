@@ -2,37 +2,41 @@
 
 import io
 import json
+import math
 import os
 import zipfile
-from dataclasses import astuple
+from collections.abc import Sequence
+from dataclasses import asdict, astuple
 from importlib import metadata
 from typing import Any
 
 import numpy as np
 
 from bnnzoo import __version__
-from bnnzoo.models.archive import keras_file, specs
+from bnnzoo.inference.core.result import Report
+from bnnzoo.models.archive import keras_file
+from bnnzoo.models.archive.format import FORMAT, VERSION
+from bnnzoo.models.fitting.record import FitRecord
 from bnnzoo.models.fitting.rows import Rows
 from bnnzoo.models.networks.layers import DenseFeatures
-from bnnzoo.models.posterior.posterior import Posterior
-from bnnzoo.runtime.files import atomic
+from bnnzoo.runtime import files
+from bnnzoo.runtime.serial import to_json
 
 _LIBRARIES = ("pymc", "pytensor", "jax", "blackjax", "keras", "arviz", "numpy")
 
 
-def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
+def save(fit: FitRecord, members: Sequence[FitRecord], path: str | os.PathLike[str]) -> None:
     """Write the archive, whole or not at all."""
-    rows = posterior.design.rows
-    with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-        members = getattr(posterior, "members", [posterior])
+    files.check_target(path, files.MODEL)
+    with files.atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         manifest = {
-            "format": specs.FORMAT,
-            "version": specs.VERSION,
+            "format": FORMAT,
+            "version": VERSION,
             "libraries": {"bnnzoo": __version__} | {name: metadata.version(name) for name in _LIBRARIES},
-            "model": specs.to_json(posterior.model),
-            "seed": posterior.seed,
-            "timings": posterior.timings,
-            "rows": _write_rows(archive, rows),
+            "model": to_json(fit.model),
+            "seed": fit.seed,
+            "timings": fit.timings,
+            "rows": _write_rows(archive, fit.design.rows),
             "members": [_write_member(archive, f"member-{i}", member) for i, member in enumerate(members)],
         }
         archive.writestr("model.json", json.dumps(manifest, indent=1))
@@ -52,13 +56,13 @@ def _write_rows(archive: zipfile.ZipFile, rows: Rows) -> dict[str, Any]:
         "target": rows.target,
         "encoder": rows.encoder.to_dict(),
         "labels": rows.labels.to_dict() if rows.labels else None,
-        "likelihood": specs.to_json(rows.likelihood, "likelihood"),
+        "likelihood": to_json(rows.likelihood, "likelihood"),
         "guessed": rows.guessed,
         "units": astuple(rows.units),
     }
 
 
-def _write_member(archive: zipfile.ZipFile, folder: str, member: Posterior) -> dict[str, Any]:
+def _write_member(archive: zipfile.ZipFile, folder: str, member: FitRecord) -> dict[str, Any]:
     design, extractor = member.design, member.design.extractor
     arrays, features = {"used": design.used}, None
     if design.head:
@@ -77,14 +81,16 @@ def _write_member(archive: zipfile.ZipFile, folder: str, member: Posterior) -> d
         node.attrs = {key: value if _storable(value) else str(value) for key, value in node.attrs.items()}
     tree.to_netcdf(buffer, engine="h5netcdf")
     archive.writestr(f"{folder}/draws.nc", buffer.getvalue())
+    report = Report.of(tree)
     return {
+        "backend": report.backend,
+        "settings": report.settings,
+        "cost": {name: None if math.isnan(value) else value for name, value in asdict(report.cost).items()},
         "seed": member.seed,
         "timings": member.timings,
         "diagnostics": member.diagnostics.to_dict(),
         "history": None if member.history is None else member.history.astype(float).to_dict("tight"),
         "features": features,
-        "hidden": design.hidden,
-        "activations": design.activations,
         "scales": dict(design.scales),
     }
 

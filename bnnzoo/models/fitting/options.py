@@ -1,5 +1,6 @@
 """Checks of the objects that a model is made of, so that a mistake shows before any training."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from bnnzoo.models.networks.mlp import MLP
@@ -17,16 +18,22 @@ def check_part(option: str, value: Any, methods: tuple[str, ...], example: str) 
         )
 
 
-def check_model(model: Any, *, mlp_only: bool) -> None:
-    """Check the fields that the models share."""
-    if mlp_only and not isinstance(model.network, MLP):
-        raise InputError(f"{type(model).__name__} takes an MLP as its network, not {model.network!r}.")
-    if hasattr(model, "prior"):
-        check_part("prior", model.prior, ("variable",), "bz.priors.Normal()")
-    if model.likelihood is not None:
-        check_part("likelihood", model.likelihood, ("observe", "distribution"), "bz.likelihoods.Gaussian()")
-    if model.standardize not in (True, False):
-        raise InputError(f"standardize must be True or False, not {model.standardize!r}.")
+def check_parts(parts: Mapping[str, Any]) -> None:
+    """Check those of a model's settings that several models have."""
+    if "prior" in parts:
+        check_part("prior", parts["prior"], ("variable",), "bz.priors.Normal()")
+    if parts.get("likelihood") is not None:
+        check_part(
+            "likelihood", parts["likelihood"], ("observe", "distribution"), "bz.likelihoods.Gaussian()"
+        )
+    if parts.get("standardize", True) not in (True, False):
+        raise InputError(f"standardize must be True or False, not {parts['standardize']!r}.")
+
+
+def check_mlp(model: object, network: object) -> None:
+    """Refuse any other network for a model that works on an `MLP`'s own weights."""
+    if not isinstance(network, MLP):
+        raise InputError(f"{type(model).__name__} takes an MLP as its network, not {network!r}.")
 
 
 def check_backend(inference: Any) -> None:

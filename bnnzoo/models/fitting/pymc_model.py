@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import astuple, replace
 from typing import TYPE_CHECKING, Any
@@ -11,8 +10,7 @@ import numpy as np
 
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.likelihoods.protocol import Units
-from bnnzoo.models.networks.layers import ACTIVATIONS
-from bnnzoo.models.networks.training import Task
+from bnnzoo.models.networks.training import TrainingSet
 from bnnzoo.models.priors.protocol import Prior
 from bnnzoo.runtime.clock import exclusive
 from bnnzoo.runtime.errors import InputError
@@ -23,7 +21,7 @@ if TYPE_CHECKING:
 _QR_ROWS = 16_384
 
 
-def model_data(design: Design, task: Task) -> dict[str, np.ndarray]:
+def model_data(design: Design, task: TrainingSet) -> dict[str, np.ndarray]:
     """Every number that depends on the data, by its name in the model."""
     return {
         "X": task.X,
@@ -33,7 +31,7 @@ def model_data(design: Design, task: Task) -> dict[str, np.ndarray]:
     }
 
 
-def summary_rows(task: Task) -> dict[str, np.ndarray]:
+def summary_rows(task: TrainingSet) -> dict[str, np.ndarray]:
     """At most p + 2 rows with the same sums of squares as all of them, from a QR factorisation.
 
     Forming XᵀX instead would square the features' condition number, which is already large.
@@ -56,23 +54,19 @@ def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) ->
     dims = {"X": ("obs", "feature"), "y_data": "obs"}
     with exclusive(), pm.Model(coords=coords, model=None) as model:
         held = {name: pm.Data(name, values, dims=dims.get(name)) for name, values in data.items()}
-        variables = []
+        weights = {}
         for i, block in enumerate(design.blocks()):
-            variables.append(prior.variable(replace(block, scale=held["prior_scales"][i])))
+            weights[block.name] = prior.variable(replace(block, scale=held["prior_scales"][i]))
             _check_added(model, block.name, prior)
-
-        *hidden, (weights, intercept) = itertools.batched(variables, 2)
-        # Units by rows, since a loop over many rows vectorises better than one over a few units.
-        units = held["X"].T
-        for (w, b), activation in zip(hidden, design.activations, strict=True):
-            units = ACTIVATIONS[activation](pt, w.T @ units + b[:, None])
-        link = pt.dot(weights.T, units).T if hidden else held["X"] @ weights
         scales = Units(*(held["y_units"][i] for i in range(3)))
         if summary:
-            link += intercept * held["ones"]
+            weights["intercept"] *= held["ones"]
+        link = design.architecture.link(weights, held["X"], pt)
+        _check_link(design, link.ndim)
+        if summary:
             likelihood.observe_summary(link, held["y_data"], scales, held["stands_for"])  # type: ignore[attr-defined]
         else:
-            likelihood.observe(link + intercept, held["y_data"], scales)
+            likelihood.observe(link, held["y_data"], scales)
         _check_added(model, "y", likelihood)
     return model
 
@@ -91,3 +85,14 @@ def draw_prior(model: pm.Model, draws: int, seed: int) -> dict[str, np.ndarray]:
 def _check_added(model: pm.Model, name: str, maker: Any) -> None:
     if name not in model.named_vars:
         raise InputError(f"{type(maker).__name__} must add a PyMC variable named {name!r} to the model.")
+
+
+def _check_link(design: Design, dimensions: int) -> None:
+    """A link of shape (rows, 1) would broadcast against y, and so pair every row with every other."""
+    outputs = design.rows.outputs
+    if dimensions != 1 + (outputs > 1):
+        shape = f"(rows, {outputs})" if outputs > 1 else "(rows,)"
+        raise InputError(
+            f"{type(design.architecture).__name__}.link must give shape {shape} for "
+            f"{design.rows.likelihood!r}, but its result has {dimensions} axes."
+        )

@@ -1,36 +1,35 @@
-"""The prior scales that the library sets when the user gives none."""
+"""The prior scales that the library sets for dense layers when the user gives none."""
 
-from __future__ import annotations
-
-import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
 from bnnzoo.inference.backend import MAX_DENSE
 from bnnzoo.inference.target import Target
-from bnnzoo.models.fitting.design import Design
-from bnnzoo.models.networks.training import Task
+from bnnzoo.models.fitting.starts import layer_names
+from bnnzoo.models.likelihoods.protocol import Units, member
+from bnnzoo.models.networks.training import TrainingSet
 
 _GAIN = 2.0
 _WIDEN = 2.0
 
 
-def by_fan_in(design: Design, task: Task) -> dict[str, float]:
+def by_fan_in(hidden: Sequence[int], task: TrainingSet, units: Units) -> dict[str, float]:
     """Scales under which each layer's output varies about as much as its input, whatever the width."""
-    link_scale, link_level = _link_units(design, task)
-    spread = float(np.sqrt(task.X.var(0).sum())) or 1.0
+    link_scale, link_level = _link_units(task, units)
+    spreads = [float(np.sqrt(task.X.var(0).sum())) or 1.0, *np.sqrt(hidden)]
     offset = float(np.linalg.norm(task.X.mean(0)))
     scales = {}
-    for weights, bias in itertools.batched(design.blocks(), 2):
-        last = weights.name == "weights"
-        scales[weights.name] = _GAIN * (link_scale if last else 1.0) / spread
+    for (weights, bias), spread in zip(layer_names(len(hidden)), spreads, strict=True):
+        last = weights == "weights"
+        scales[weights] = _GAIN * (link_scale if last else 1.0) / spread
         level = np.hypot(2.5 * link_scale, 2 * link_level) if last else 1.0
-        scales[bias.name] = float(np.hypot(level, scales[weights.name] * offset))
-        spread, offset = np.sqrt(weights.shape[-1]), 0.0
+        scales[bias] = float(np.hypot(level, scales[weights] * offset))
+        offset = 0.0
     return scales
 
 
-def by_evidence(design: Design, task: Task, target: Target) -> dict[str, float]:
+def by_evidence(task: TrainingSet, units: Units, target: Target) -> dict[str, float]:
     """A last layer's scales, from the Laplace approximation of the marginal likelihood.
 
     MacKay's update finds the weights' SD that maximises it. That SD is doubled, since a prior fitted to
@@ -40,10 +39,10 @@ def by_evidence(design: Design, task: Task, target: Target) -> dict[str, float]:
     from bnnzoo.inference.core.density import Density
     from bnnzoo.inference.core.mode import find_smoothed_mode
 
-    floor = by_fan_in(design, task)
+    floor = by_fan_in((), task, units)
     if task.X.shape[1] * task.outputs > MAX_DENSE:
         return floor
-    link_scale, link_level = _link_units(design, task)
+    link_scale, link_level = _link_units(task, units)
     level, offset = np.hypot(2.5 * link_scale, 2 * link_level), np.linalg.norm(task.X.mean(0))
 
     def scales(deviation: float) -> dict[str, float]:
@@ -67,8 +66,8 @@ def by_evidence(design: Design, task: Task, target: Target) -> dict[str, float]:
     return scales(_WIDEN * deviation)
 
 
-def _link_units(design: Design, task: Task) -> tuple[float, float]:
+def _link_units(task: TrainingSet, units: Units) -> tuple[float, float]:
     """The natural spread of the network's output, and its distance from zero."""
     if task.real:
-        return design.rows.units.spread, abs(float(task.y.mean()))
-    return 1.0, abs(np.log(task.y.mean() + 0.01)) if design.rows.task == "counts" else 0.0
+        return units.spread, abs(float(task.y.mean()))
+    return 1.0, abs(np.log(task.y.mean() + 0.01)) if member(task.likelihood, "task") == "counts" else 0.0

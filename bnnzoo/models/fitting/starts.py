@@ -1,31 +1,51 @@
 """Where a backend starts: a ridge fit for a last layer, and trained weights for a full network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from bnnzoo.inference.target import Point
-from bnnzoo.models.fitting.design import Design
-from bnnzoo.models.likelihoods.protocol import member
+from bnnzoo.models.likelihoods.protocol import Units, member
 from bnnzoo.models.networks.layers import Layer, forward
 from bnnzoo.models.networks.mlp import MLP
-from bnnzoo.models.networks.training import Task, train_mlp
-from bnnzoo.models.priors.protocol import BuiltinPrior, Prior
+from bnnzoo.models.networks.training import TrainingSet, train_mlp
 
 _RIDGE_ROWS = 4_000
 
-type Fitted = tuple[Sequence[Layer], dict[str, float]]
-"""A plain network's layers, and the likelihood's parameters that go with them."""
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """One value of each block, the likelihood's parameters that go with them, and the passes of training."""
+
+    weights: Mapping[str, np.ndarray]
+    parameters: Mapping[str, float]
+    passes: float = 0.0
 
 
-def linear_start(design: Design, task: Task) -> Fitted:
+def layer_names(hidden: int) -> list[tuple[str, str]]:
+    """Each layer's blocks: `weights_1` and `bias_1`, and so on, and last `weights` and `intercept`."""
+    return [
+        *((f"weights_{depth}", f"bias_{depth}") for depth in range(1, hidden + 1)),
+        ("weights", "intercept"),
+    ]
+
+
+def named(layers: Sequence[Layer]) -> dict[str, np.ndarray]:
+    """A network's layers as blocks. A single output has no axis."""
+    *hidden, head = layers
+    if len(head[1]) == 1:
+        head = (head[0][:, 0], head[1].reshape(()))
+    pairs = zip(layer_names(len(hidden)), [*hidden, head], strict=True)
+    return {name: array for names, layer in pairs for name, array in zip(names, layer, strict=True)}
+
+
+def linear_start(task: TrainingSet, units: Units) -> Start:
     """A linear model near the mode: for real y a ridge fit, with its leave-one-out residuals as noise."""
+    estimate = member(task.likelihood, "estimate")
     weights = np.zeros((task.X.shape[1], task.outputs))
     bias = np.array(member(task.likelihood, "baseline")(task.y, task.outputs), float)
     if not task.real:
-        return [(weights, bias)], member(task.likelihood, "estimate")(
-            task.y - task.y.mean(), design.rows.units
-        )
+        return Start(named([(weights, bias)]), estimate(task.y - task.y.mean(), units))
     stride = -(-len(task.y) // _RIDGE_ROWS)
     X, y = task.X[::stride], task.y[::stride]
     centre, level = X.mean(0), y.mean()
@@ -40,26 +60,16 @@ def linear_start(design: Design, task: Task) -> Fitted:
             best, residuals = score, errors
             weights[:, 0] = right.T @ (along * values / (values**2 + penalty))
     bias[0] = level - centre @ weights[:, 0]
-    return [(weights, bias)], member(task.likelihood, "estimate")(residuals, design.rows.units)
+    return Start(named([(weights, bias)]), estimate(residuals, units))
 
 
 def trained_start(
-    design: Design, network: MLP, task: Task, seed: int, *, resample: bool = False, progress: bool = False
-) -> Fitted:
+    network: MLP, task: TrainingSet, units: Units, seed: int, *, resample: bool = False
+) -> Start:
     """A trained network. Its noise comes from rows that it was not trained on, where there are any."""
     schedule = task.schedule(network, seed, resample)
-    layers = train_mlp(network, task, schedule, progress)
+    layers = train_mlp(network, task, schedule, False)
     rows = np.setdiff1d(np.arange(len(task.y)), schedule.training)
     rows = rows if len(rows) >= 5 else schedule.training
     residuals = task.y[rows] - forward(task.X[rows], layers, network.activations)[:, 0]
-    return layers, member(task.likelihood, "estimate")(residuals, design.rows.units)
-
-
-def as_point(design: Design, prior: Prior, fitted: Fitted, free: Sequence[str] | None) -> Point:
-    """A plain network as values of the free variables. `free` names them, for a prior of the user's own."""
-    weights, point = design.named(fitted[0]), dict(fitted[1])
-    if not isinstance(prior, BuiltinPrior):
-        return point | {name: value for name, value in weights.items() if name in (free or ())}
-    return point | {
-        k: v for block in design.blocks() for k, v in prior.start(block, weights[block.name]).items()
-    }
+    return Start(named(layers), member(task.likelihood, "estimate")(residuals, units), schedule.passes)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bnnzoo.models.likelihoods.distributions import Binary
-from bnnzoo.models.likelihoods.protocol import BaseLikelihood, Parameters, Task, Units
+from bnnzoo.models.likelihoods.protocol import BaseLikelihood, Parameters, Response, Units
 
 
 @dataclass(frozen=True, repr=False)
@@ -14,7 +14,7 @@ class Bernoulli(BaseLikelihood):
     """The last of the two sorted labels has probability `sigmoid(f(x))`."""
 
     name: ClassVar[str] = "bernoulli"
-    task: ClassVar[Task] = "binary"
+    task: ClassVar[Response] = "binary"
 
     def observe(self, link: Any, y: Any, units: Units) -> Any:
         import pymc as pm

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bnnzoo.models.likelihoods.distributions import Classes
-from bnnzoo.models.likelihoods.protocol import BaseLikelihood, Parameters, Task, Units
+from bnnzoo.models.likelihoods.protocol import BaseLikelihood, Parameters, Response, Units
 
 
 @dataclass(frozen=True, repr=False)
@@ -14,7 +14,7 @@ class Categorical(BaseLikelihood):
     """The classes have probabilities `softmax(f(x))`, with one output each, so none is a reference."""
 
     name: ClassVar[str] = "categorical"
-    task: ClassVar[Task] = "classes"
+    task: ClassVar[Response] = "classes"
 
     def outputs(self, classes: int) -> int:
         return classes

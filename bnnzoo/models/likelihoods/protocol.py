@@ -8,7 +8,8 @@ import numpy as np
 
 from bnnzoo.runtime.spec import Spec
 
-type Task = Literal["real", "counts", "binary", "classes"]
+type Response = Literal["real", "counts", "binary", "classes"]
+Task = Response
 type Parameters = Mapping[str, np.ndarray]
 
 NOISE_FLOOR = 1e-6
@@ -62,7 +63,7 @@ class BaseLikelihood(Spec):
         What y is. Only "real" is standardised, and classes arrive as the codes 0, 1, and so on.
     """
 
-    task: ClassVar[Task] = "real"
+    task: ClassVar[Response] = "real"
 
     def outputs(self, classes: int) -> int:
         """How many outputs the network needs."""

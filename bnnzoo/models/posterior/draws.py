@@ -1,4 +1,4 @@
-"""Draws as networks, evaluated a few rows at a time so that memory stays bounded."""
+"""Draws as functions, evaluated a few rows at a time so that memory stays bounded."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
+from bnnzoo.models.fitting.architecture import Weights
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.rows import Rows
-from bnnzoo.models.networks.layers import Layer
-from bnnzoo.runtime import limits
+from bnnzoo.runtime import limits, seeds
 from bnnzoo.runtime.errors import FitError, InputError
 from bnnzoo.runtime.threads import checkpoint, one_blas_thread, parallel_map
 
@@ -28,7 +28,7 @@ class Draws:
         The scalar variables, such as the noise, each with shape (draws, 1).
     """
 
-    parts: tuple[tuple[Design, Sequence[Layer]], ...]
+    parts: tuple[tuple[Design, Weights], ...]
     parameters: dict[str, np.ndarray]
     chains: int
 
@@ -48,7 +48,8 @@ class Draws:
                     "That is not a finished fit: run it again."
                 )
         scalars = {name: array[:, None] for name, array in values.items() if array.ndim == 1}
-        return cls(((design, design.layers(values)),), scalars, idata["posterior"].sizes["chain"])
+        weights = {block.name: values[block.name] for block in design.blocks()}
+        return cls(((design, weights),), scalars, idata["posterior"].sizes["chain"])
 
     @classmethod
     def pooled(cls, members: Sequence[Self]) -> Self:
@@ -64,11 +65,11 @@ class Draws:
     @property
     def count(self) -> int:
         """The number of draws in all."""
-        return sum(len(layers[0][0]) for _, layers in self.parts)
+        return sum(len(next(iter(weights.values()))) for _, weights in self.parts)
 
     def link(self, encoded: np.ndarray) -> np.ndarray:
         """The network's outputs in the model's units, shape (draws, rows[, outputs])."""
-        links = [design.link(layers, encoded) for design, layers in self.parts]
+        links = [design.link(weights, encoded) for design, weights in self.parts]
         return links[0] if len(links) == 1 else np.concatenate(links)
 
     def law(self, link: np.ndarray, chosen: np.ndarray | None = None) -> Any:
@@ -90,10 +91,24 @@ class Draws:
             return link
         return self.rows.y_scaling.undo(link if link.ndim == 2 else link[..., 0])
 
+    def function(self, encoded: np.ndarray, scale: str = "response") -> xr.DataArray:
+        """What `Posterior.function` returns."""
+        compute = self.mean if scale == "response" else self.reported_link
+        return self.collect("function", encoded, lambda link, _: compute(link))
+
+    def predictive(self, encoded: np.ndarray, seed: int) -> xr.DataArray:
+        """What `Posterior.predictive` returns."""
+
+        def simulate(link: np.ndarray, rows: slice) -> np.ndarray:
+            rng = np.random.default_rng(seeds.derive(seed, "predictive", rows.start))
+            return self.rows.reported(self.law(link).rvs(size=link.shape[:2], random_state=rng))
+
+        return self.collect("predictive", encoded, simulate)
+
     def map[T](self, encoded: np.ndarray, function: Callable[[np.ndarray, slice], T]) -> list[T]:
         """`function(link, rows)` for one piece of the rows after another."""
-        design = self.parts[0][0]
-        size = max(_CELLS // (max(self.count, 1_000) * max(*design.hidden, 1, self.rows.outputs)), 32)
+        widest = max(self.parts[0][0].architecture.widest(), self.rows.outputs)
+        size = max(_CELLS // (max(self.count, 1_000) * widest), 32)
         pieces = [slice(first, first + size) for first in range(0, len(encoded), size)]
 
         def job(first: int) -> list[T]:
@@ -124,6 +139,13 @@ class Draws:
         coords = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=True)}
         labels = {"class": self.rows.output_names} if values.ndim == 4 else {}
         return xr.DataArray(values, coords | labels, dims, name)
+
+
+def noise_seed(fit_seed: int, seed: int | None, rows: np.ndarray | None = None) -> int:
+    """The user's seed, or one from the fit's that differs between sets of rows."""
+    if seed is not None:
+        return seeds.resolve(seed)
+    return seeds.derive(fit_seed, "noise", "" if rows is None else np.ascontiguousarray(rows[:64]).data.hex())
 
 
 def flat_draws(idata: xr.DataTree) -> dict[str, np.ndarray]:

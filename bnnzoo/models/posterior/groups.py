@@ -1,10 +1,7 @@
 """The groups that ArviZ needs for LOO and predictive checks, made on request."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -12,41 +9,39 @@ import xarray as xr
 from bnnzoo.inference.core.result import Report, labelled
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.pymc_model import build_model, draw_prior, model_data
-from bnnzoo.models.posterior.draws import log_likelihood
-from bnnzoo.runtime import checks
+from bnnzoo.models.fitting.record import FitRecord
+from bnnzoo.models.posterior.draws import Draws, log_likelihood, noise_seed
+from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.errors import InputError
-
-if TYPE_CHECKING:
-    from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.runtime.settings import HasParts
 
 GROUPS = ("log_likelihood", "posterior_predictive", "prior", "prior_predictive", "function")
+PRIOR_DRAWS = 500
 
 
-def prior_posterior(model: Any, design: Design, draws: int, seed: int) -> Posterior:
-    """Draws from a model's prior."""
-    from bnnzoo.models.posterior.posterior import Posterior
-
-    if not hasattr(model, "prior"):
+def prior_tree(model: HasParts, design: Design, draws: int, seed: int) -> xr.DataTree:
+    """Draws from a model's prior, as a `posterior` group."""
+    if "prior" not in model.parts():
         raise InputError(f"{type(model).__name__} has no prior: its draws are trained networks.")
-    built = build_model(design, model.prior, model_data(design, design.task()))
+    built = build_model(design, model.parts()["prior"], model_data(design, design.task()))
     values = draw_prior(built, checks.count("draws", draws), seed)
     tree = xr.DataTree.from_dict({"posterior": labelled(values, built.named_vars_to_dims, design.coords())})
-    return Posterior(model, design, Report("the prior", "independent").attach(tree), seed=seed)
+    return Report("the prior", "independent").attach(tree)
 
 
-def with_groups(posterior: Posterior, names: Sequence[str], seed: int | None) -> xr.DataTree:
+def with_groups(fit: FitRecord, names: Sequence[str], seed: int | None) -> xr.DataTree:
     """What `Posterior.with_groups` returns."""
     for name in names:
         checks.choice("group", name, GROUPS)
-    tree, rows, used = posterior.idata.copy(), posterior.design.rows, posterior.design.used
-    X, values, draws = posterior.X[used], rows.response(rows.y)[used], posterior.draws
+    tree, rows, used = fit.idata.copy(), fit.design.rows, fit.design.used
+    X, values, draws = rows.X[used], rows.response(rows.y)[used], Draws.of(fit.design, fit.idata)
 
     def add(group: str, array: xr.DataArray) -> None:
         attrs = {"sample_dims": ["chain", "draw"]} if "chain" in array.dims else {}
         tree[group] = array.assign_coords(obs=used).to_dataset(name="y").assign_attrs(attrs)
 
-    def simulated(source: Posterior) -> xr.DataArray:
-        array = source.predictive(X, seed)
+    def simulated(source: Draws, root: int) -> xr.DataArray:
+        array = source.predictive(X, noise_seed(root, seed, X))
         return array.copy(data=np.searchsorted(rows.labels.values, array.values)) if rows.labels else array
 
     add("observed_data", xr.DataArray(values if rows.labels else rows.y[used], dims="obs"))
@@ -56,16 +51,17 @@ def with_groups(posterior: Posterior, names: Sequence[str], seed: int | None) ->
             draws.collect("y", X, lambda link, at: log_likelihood(rows, draws.law(link), values[at])),
         )
     if "posterior_predictive" in names:
-        add("posterior_predictive", simulated(posterior))
+        add("posterior_predictive", simulated(draws, fit.seed))
     if "function" in names:
         tree["posterior"] = (
-            tree["posterior"].to_dataset().assign(function=posterior.function(X).assign_coords(obs=used))
+            tree["posterior"].to_dataset().assign(function=draws.function(X).assign_coords(obs=used))
         )
     if "prior" in names or "prior_predictive" in names:
-        prior = posterior.prior(seed=seed)
-        tree["prior"] = prior.idata["posterior"].to_dataset()
+        root = seeds.derive(noise_seed(fit.seed, seed), "prior")
+        prior = prior_tree(fit.model, fit.design, PRIOR_DRAWS, root)
+        tree["prior"] = prior["posterior"].to_dataset()
         if "prior_predictive" in names:
-            add("prior_predictive", simulated(prior))
+            add("prior_predictive", simulated(Draws.of(fit.design, prior), root))
     return tree
 
 

@@ -1,23 +1,22 @@
 """Spike-and-slab's inclusion probabilities, by weight, layer or input."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bnnzoo.models.fitting.dense import DenseNetwork
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.posterior.draws import flat_draws
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 
 
-def probabilities(model: Any, design: Design, idata: xr.DataTree, by: str) -> pd.Series:
+def probabilities(prior: object, design: Design, idata: xr.DataTree, by: str) -> pd.Series:
     """What `Posterior.inclusion_probability` returns."""
     checks.choice("by", by, ("weight", "layer", "input"))
-    prior = getattr(model, "prior", None)
-    if prior is None or not hasattr(prior, "inclusion_probability"):
+    if not hasattr(prior, "inclusion_probability"):
         raise InputError(
             f"Inclusion probabilities need the prior SpikeAndSlab(), and this fit has {prior!r}."
         )
@@ -31,15 +30,21 @@ def probabilities(model: Any, design: Design, idata: xr.DataTree, by: str) -> pd
                 "Only the last layer has this prior, and its features mix the inputs. To rank inputs, use "
                 "FullNetwork, or LastLayer(None)."
             )
+        if blocks[0].dims[:1] != ("feature",):
+            raise InputError(
+                'This model has no weights that belong to one input. Use by="weight" or "layer".'
+            )
         first = values[blocks[0].name]
-        if design.hidden:
+        if isinstance(design.architecture, DenseNetwork):
             # Weights into a unit that nothing uses follow the prior, so count each unit by its use.
-            use = np.sum(design.layers(draws)[1][0] ** 2, axis=-1)
+            use = np.sum(design.architecture.layers(draws)[1][0] ** 2, axis=-1)
             each = prior.inclusion_probability(blocks[0].name, draws)
             first = np.einsum("diu,du->i", each, use / use.sum(1, keepdims=True)) / len(use)
         series = pd.Series(first.reshape(len(first), -1).mean(1), coords["feature"])
     else:
-        plain = len(blocks) == 2 and design.rows.outputs == 1 and "intercept" not in coords["feature"]
+        plain = [block.dims for block in blocks] == [("feature",), ()] and "intercept" not in coords[
+            "feature"
+        ]
         names = [
             (str(labels[0]) if plain else f"{block.name}[{', '.join(map(str, labels))}]")
             if labels

@@ -11,10 +11,12 @@ import numpy as np
 import xarray as xr
 
 from bnnzoo.evaluation.diagnostics import Diagnostics
-from bnnzoo.models.posterior.draws import Draws
+from bnnzoo.models.fitting.starts import named
+from bnnzoo.models.posterior.draws import Draws, noise_seed
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.settings import HasParts
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +41,21 @@ class SeparateWeightsError(InputError, AttributeError):
 
 
 class CrossFitPosterior(Posterior):
-    """The members' function draws, pooled along `chain`.
-
-    Attributes
-    ----------
-    members
-        Each member's own `Posterior`, which is where its weights and `idata` are.
-    """
+    """The members' function draws, pooled along `chain`."""
 
     def __init__(
-        self, model: Any, members: Sequence[Posterior], seed: int, timings: Mapping[str, float]
+        self, model: HasParts, members: Sequence[Posterior], seed: int, timings: Mapping[str, float]
     ) -> None:
-        self.members = tuple(members)
+        self._members = tuple(members)
         first, diagnostics = members[0], _worst([member.diagnostics for member in members])
         super().__init__(
             model, first.design, first.idata, seed=seed, timings=timings, diagnostics=diagnostics
         )
+
+    @property
+    def members(self) -> Sequence[Posterior]:
+        """Each member's own `Posterior`, which is where its weights and `idata` are."""
+        return self._members
 
     @property
     def idata(self) -> xr.DataTree:
@@ -78,7 +79,7 @@ class CrossFitPosterior(Posterior):
 
     def prior(self, draws: int = 500, seed: int | None = None) -> Posterior:
         each = -(-checks.count("draws", draws) // len(self.members))
-        root = self._noise_seed(seed)
+        root = noise_seed(self.seed, seed)
         priors = [member.prior(each, seeds.derive(root, i)) for i, member in enumerate(self.members)]
         return CrossFitPosterior(self.model, priors, root, {})
 
@@ -87,7 +88,10 @@ class CrossFitPosterior(Posterior):
         encoded = self._encode(X)
         typical = {name: values.mean(keepdims=True) for name, values in self.draws.parameters.items()}
         designs = [member.design for member in self.members]
-        plain = [Draws(((d, [(d.head[0][None], d.head[1][None])]),), typical, 1) for d in designs if d.head]
+        heads = [
+            (d, {name: value[None] for name, value in named([d.head]).items()}) for d in designs if d.head
+        ]
+        plain = [Draws((head,), typical, 1) for head in heads]
         return np.concatenate([network.mean(network.link(encoded)) for network in plain])
 
     @cached_property

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,13 +16,18 @@ from scipy.special import logsumexp
 
 from bnnzoo.data.encoder import Encoded
 from bnnzoo.evaluation.diagnostics import Diagnostics
+from bnnzoo.inference.core.cost import Cost
 from bnnzoo.inference.core.result import Report
+from bnnzoo.models.archive import writing
 from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.record import FitRecord
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.posterior import display, groups, inclusion, intervals
-from bnnzoo.models.posterior.draws import Draws, log_likelihood
+from bnnzoo.models.posterior.draws import Draws, log_likelihood, noise_seed
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.clock import Stopwatch
+from bnnzoo.runtime.pairing import check_pairing
+from bnnzoo.runtime.settings import HasParts
 
 
 class Posterior:
@@ -42,7 +49,7 @@ class Posterior:
 
     def __init__(
         self,
-        model: Any,
+        model: HasParts,
         design: Design,
         idata: xr.DataTree,
         *,
@@ -60,9 +67,27 @@ class Posterior:
         """The parameters' draws, for ArviZ. Weights are in the model's units; see also `with_groups`."""
         return self._idata
 
+    @property
+    def members(self) -> Sequence[Posterior]:
+        """The fits whose draws are pooled in this one. Only a cross-fit has any other than itself."""
+        return (self,)
+
+    @property
+    def cost(self) -> Cost:
+        """`gradients`, `densities` and the shared `training`, in passes over the rows, over all members."""
+        first, *others = (Report.of(member.idata).cost for member in self.members)
+        return sum(others, first)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every option of the backend as it was resolved. Where members differ, it has a value for each."""
+        each = [Report.of(member.idata).settings for member in self.members]
+        values = {name: [settings.get(name) for settings in each] for name in ChainMap(*each)}  # type: ignore[arg-type]
+        return {name: v[0] if v.count(v[0]) == len(v) else tuple(v) for name, v in values.items()}
+
     @cached_property
     def draws(self) -> Draws:
-        """The draws as networks, which every prediction goes through."""
+        """The draws as functions, which every prediction goes through."""
         return Draws.of(self.design, self._idata)
 
     @property
@@ -78,7 +103,7 @@ class Posterior:
     @property
     def classes(self) -> np.ndarray | None:
         """The sorted labels, or None if y is not a class."""
-        return self.design.rows.labels.values if self.design.rows.labels else None
+        return self.design.rows.labels.values.copy() if self.design.rows.labels else None
 
     @property
     def input_names(self) -> list[str]:
@@ -88,12 +113,12 @@ class Posterior:
     @property
     def X(self) -> np.ndarray:
         """The encoded inputs of all training rows, which every method takes as `X`."""
-        return self.design.rows.X.view(Encoded)
+        return self.design.rows.X.copy().view(Encoded)
 
     @property
     def y(self) -> np.ndarray:
         """The y of all training rows."""
-        return self.design.rows.y
+        return self.design.rows.y.copy()
 
     @property
     def elbo(self) -> pd.Series | None:
@@ -107,23 +132,15 @@ class Posterior:
         or log rates for counts.
         """
         checks.choice("scale", scale, ("response", "link"))
-        encoded, draws = self._encode(X), self.draws
-        compute = draws.mean if scale == "response" else draws.reported_link
-        return draws.collect("function", encoded, lambda link, _: compute(link))
+        return self.draws.function(self._encode(X), scale)
 
     def predictive(self, X: Any, seed: int | None = None) -> xr.DataArray:
         """Draws of new y, with dims (chain, draw, obs), and fresh noise for each draw and row.
 
         With `seed=None` the noise derives from the fit's own seed and from the rows.
         """
-        encoded, draws = self._encode(X), self.draws
-        root = self._noise_seed(seed, encoded)
-
-        def simulate(link: np.ndarray, rows: slice) -> np.ndarray:
-            rng = np.random.default_rng(seeds.derive(root, "predictive", rows.start))
-            return self.design.rows.reported(draws.law(link).rvs(size=link.shape[:2], random_state=rng))
-
-        return draws.collect("predictive", encoded, simulate)
+        encoded = self._encode(X)
+        return self.draws.predictive(encoded, noise_seed(self.seed, seed, encoded))
 
     def predict(self, X: Any, prob: float = 0.95, *, band: str | None = None) -> pd.DataFrame:
         """Point predictions and equal-tailed intervals, one row for each of X's.
@@ -163,15 +180,16 @@ class Posterior:
         def density(law: Any, values: np.ndarray) -> np.ndarray:
             return logsumexp(log_likelihood(self.design.rows, law, values), axis=0) - np.log(self.draws.count)
 
-        return self._by_row(X, y, density)
+        return self._by_row(*self._pair(X, y), density)
 
     def pit(self, X: Any, y: Any, seed: int | None = None) -> np.ndarray:
         """Each row's predictive CDF at its y, noise included, and randomised where y is discrete."""
-        upper = self._by_row(X, y, lambda law, values: law.cdf(values).mean(0))
+        pair = self._pair(X, y)
+        upper = self._by_row(*pair, lambda law, values: law.cdf(values).mean(0))
         if self.design.rows.task == "real":
             return upper
-        lower = self._by_row(X, y, lambda law, values: law.cdf(values - 1).mean(0))
-        rng = np.random.default_rng(seeds.derive(self._noise_seed(seed, upper), "pit"))
+        lower = self._by_row(*pair, lambda law, values: law.cdf(values - 1).mean(0))
+        rng = np.random.default_rng(seeds.derive(noise_seed(self.seed, seed, upper), "pit"))
         return lower + rng.random(len(upper)) * (upper - lower)
 
     def inclusion_probability(self, by: str = "weight") -> pd.Series:
@@ -181,16 +199,17 @@ class Posterior:
         for the mean over the weights that leave each input, which ranks the inputs by how much they matter.
         That mean counts each hidden unit by the sum of its squared outgoing weights.
         """
-        return inclusion.probabilities(self.model, self.design, self.idata, by)
+        return inclusion.probabilities(self.model.parts().get("prior"), self.design, self.idata, by)
 
     def weights(self) -> dict[str, xr.DataArray]:
         """The draws of each array of weights or biases, in the model's units."""
         return {block.name: self.idata["posterior"][block.name] for block in self.design.blocks()}
 
-    def prior(self, draws: int = 500, seed: int | None = None) -> Posterior:
+    def prior(self, draws: int = groups.PRIOR_DRAWS, seed: int | None = None) -> Posterior:
         """Draws from this fit's prior, with a `Posterior`'s methods."""
-        return groups.prior_posterior(
-            self.model, self.design, draws, seeds.derive(self._noise_seed(seed), "prior")
+        root = seeds.derive(noise_seed(self.seed, seed), "prior")
+        return Posterior(
+            self.model, self.design, groups.prior_tree(self.model, self.design, draws, root), seed=root
         )
 
     def with_groups(self, *names: str, seed: int | None = None) -> xr.DataTree:
@@ -200,19 +219,26 @@ class Posterior:
         "prior", "prior_predictive", and "function", which adds the function at those rows to `posterior`.
         With no name, the first two are added. Classes appear as their positions among the sorted labels.
         """
-        return groups.with_groups(self, names or ("log_likelihood", "posterior_predictive"), seed)
+        return groups.with_groups(
+            replace(self._record(), idata=self.idata),
+            names or ("log_likelihood", "posterior_predictive"),
+            seed,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, training rows included, for `bnnzoo.load`. It is written whole or not at all."""
-        from bnnzoo.models.archive.writing import save
-
-        save(self, path)
+        writing.save(self._record(), [member._record() for member in self.members], path)
 
     def __repr__(self) -> str:
-        return display.text(self)
+        return display.text(display.facts_of(self._record(), self.draws, self.backend))
 
     def _repr_html_(self) -> str:
-        return display.html(self)
+        return display.html(display.facts_of(self._record(), self.draws, self.backend))
+
+    def _record(self) -> FitRecord:
+        return FitRecord(
+            self.model, self.design, self._idata, self.seed, self.timings, self.history, self.diagnostics
+        )
 
     def _encode(self, X: Any) -> np.ndarray:
         return np.asarray(self.design.rows.encoder.transform(X))
@@ -220,15 +246,14 @@ class Posterior:
     def _table(self, X: Any, columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
         return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame | pd.Series) else None)
 
-    def _noise_seed(self, seed: int | None, rows: np.ndarray | None = None) -> int:
-        """The user's seed, or one from the fit's that differs between sets of rows."""
-        if seed is not None:
-            return seeds.resolve(seed)
-        return seeds.derive(
-            self.seed, "noise", "" if rows is None else np.ascontiguousarray(rows[:64]).data.hex()
-        )
+    def _pair(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """New rows and their y, checked, as the model sees them."""
+        check_pairing(X, y)
+        encoded = self._encode(X)
+        return encoded, self.design.rows.response(y, len(encoded))
 
-    def _by_row(self, X: Any, y: Any, score: Callable[[Any, np.ndarray], np.ndarray]) -> np.ndarray:
-        encoded, draws = self._encode(X), self.draws
-        values = self.design.rows.response(y, len(encoded))
+    def _by_row(
+        self, encoded: np.ndarray, values: np.ndarray, score: Callable[[Any, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        draws = self.draws
         return np.concatenate(draws.map(encoded, lambda link, rows: score(draws.law(link), values[rows])))

@@ -1,0 +1,222 @@
+"""What a model is."""
+
+import dataclasses
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, Self
+
+from bnnzoo.inference.backend import Backend
+from bnnzoo.models.fitting.architecture import Architecture
+from bnnzoo.models.fitting.dense import Linear
+from bnnzoo.models.fitting.options import check_backend
+from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.runtime import seeds
+from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.settings import HasParts, change, settings_of
+from bnnzoo.runtime.spec import fields_of
+
+type Monitor = Callable[[Posterior], Mapping[str, float]]
+
+
+class PreparedModel(Protocol):
+    """A model that has its rows, and has done all that no backend changes."""
+
+    model: "Model"
+    timings: dict[str, float]
+
+    @property
+    def members(self) -> Sequence["PreparedModel"]:
+        """The prepared models whose draws are pooled. By default there is one: this."""
+        return (self,)
+
+    def settle(self) -> None:
+        """Do now any shared work that the first backend would otherwise be timed for."""
+
+    def infer(
+        self,
+        inference: Backend | None = None,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        monitor: Monitor | None = None,
+    ) -> Posterior:
+        """Run a backend, or with None the model's own."""
+
+
+class Model(HasParts, Protocol):
+    """Anything with `prepare`, `fit`, `parts` and `with_parts`. `BaseModel` gives all but the first."""
+
+    def prepare(
+        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+    ) -> PreparedModel:
+        """Check the rows, and do whatever all backends share."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        inference: Backend | None = None,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+    ) -> Posterior:
+        """`prepare`, and then `infer`, from one seed."""
+
+
+class BaseModel(ABC):
+    """A `Model` from a frozen dataclass with `prepare`, and the answers that studies need of any model.
+
+    Attributes
+    ----------
+    takes_backend
+        The user may choose `inference`.
+    backend_trains
+        The backend fits the hidden layers too, so its learning rate is the one that matters.
+    out_of_fold
+        Its posterior has the out-of-fold residuals that `bias_aware_ball` needs.
+    """
+
+    takes_backend: ClassVar[bool] = True
+    backend_trains: ClassVar[bool] = False
+    out_of_fold: ClassVar[bool] = False
+
+    @abstractmethod
+    def prepare(
+        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+    ) -> PreparedModel:
+        """Check the rows, and do whatever all backends share."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        inference: Backend | None = None,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+        monitor: Monitor | None = None,
+    ) -> Posterior:
+        """`prepare`, and then `infer`, from one seed.
+
+        Parameters
+        ----------
+        X, y
+            The rows: NumPy, pandas or Polars. Text and categorical inputs are encoded.
+        inference
+            The backend, `NUTS()` by default. Ensembles and `Recommended` take none.
+        seed
+            Fixes the split, the training and the draws. None draws a seed, which the result records.
+        progress
+            Show progress bars, in a terminal or a notebook.
+        missing
+            "refuse" missing values, "drop" their rows, or "impute" them.
+        monitor
+            See `Prepared.infer`.
+        """
+        self.check_inference(inference)
+        seed = seeds.resolve(seed)
+        prepared = self.prepare(X, y, seed=seed, progress=progress, missing=missing)
+        return prepared.infer(inference, seed=seed, progress=progress, monitor=monitor)
+
+    def parts(self) -> dict[str, Any]:
+        """Every setting by name, such as `network`, `prior` and `likelihood` where the model has them."""
+        return fields_of(self)
+
+    def with_parts(self, **parts: Any) -> Self:
+        """A copy with some of `parts()` replaced."""
+        return dataclasses.replace(self, **parts)  # type: ignore[type-var]
+
+    def check_inference(self, inference: Backend | None) -> None:
+        """Refuse, before any training, a backend that this model cannot be fitted with."""
+        if inference is None:
+            return
+        if not self.takes_backend:
+            raise InputError(
+                f"{type(self).__name__} takes no backend. Leave out inference, "
+                "or name a model like LastLayer()."
+            )
+        check_backend(inference)
+
+    def shared(self) -> "BaseModel":
+        """The model to prepare once for all that differ from this one only in what `with_prior` changes."""
+        return self
+
+    def member(self) -> "BaseModel":
+        """The model of each of the posterior's `members`."""
+        return self
+
+    def architecture(self) -> Architecture:
+        """The Bayesian part, by default a linear model on the features."""
+        return Linear()
+
+
+def as_model(model: object) -> BaseModel:
+    """A model itself, or one around an object that has only some of the methods, or a function like `fit`."""
+    if isinstance(model, BaseModel):
+        return model
+    if isinstance(model, type) or not callable(getattr(model, "fit", model)):
+        raise InputError(
+            f"{getattr(model, '__name__', model)!r} is not a model. Give one such as bz.LastLayer(), "
+            "an object with fit(X, y, *, seed), or a function with those arguments."
+        )
+    return _Adapted(model)
+
+
+@dataclass(frozen=True, repr=False)
+class _Adapted(BaseModel):
+    own: Any
+
+    def __repr__(self) -> str:
+        return repr(self.own)
+
+    def prepare(
+        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+    ) -> PreparedModel:
+        if hasattr(self.own, "prepare"):
+            return _call(self.own.prepare, X, y, seed=seed, progress=progress, missing=missing)
+        return _Unfitted(self, X, y, missing)
+
+    def fit(self, X: Any, y: Any, *, seed: int | None = None, **options: Any) -> Posterior:
+        defaults = {"inference": None, "progress": True, "missing": "refuse"}
+        return _call(getattr(self.own, "fit", self.own), X, y, seed=seed, **defaults | options)
+
+    def parts(self) -> dict[str, Any]:
+        return settings_of(self.own)
+
+    def with_parts(self, **parts: Any) -> Self:
+        return type(self)(change(self.own, parts))
+
+
+@dataclass(eq=False)
+class _Unfitted(PreparedModel):
+    """The rows of a model that cannot be prepared, so that each `infer` is a whole fit."""
+
+    model: _Adapted
+    X: Any
+    y: Any
+    missing: str
+    timings: dict[str, float] = field(default_factory=dict)
+
+    def infer(
+        self,
+        inference: Backend | None = None,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        monitor: Monitor | None = None,
+    ) -> Posterior:
+        options = {"inference": inference, "progress": progress, "monitor": monitor}
+        return self.model.fit(self.X, self.y, seed=seed, missing=self.missing, **options)
+
+
+def _call[T](function: Callable[..., T], X: Any, y: Any, **options: Any) -> T:
+    """Call a user's function. It need not take an option that asks for nothing, and keeps its own default."""
+    idle = {"inference": None, "missing": "refuse", "monitor": None, "progress": options["progress"]}
+    taken = inspect.signature(function).parameters
+    wanted = {name for name, p in taken.items() if p.default is p.empty or name == "progress"}
+    given = {k: v for k, v in options.items() if k in wanted or k not in idle or v != idle[k]}
+    return function(X, y, **given)
