@@ -1,12 +1,15 @@
 """`bnnzoo fit`: from a table to a saved model."""
 
 import argparse
-import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bnnzoo.cli import options
 from bnnzoo.runtime import files
 from bnnzoo.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from bnnzoo.inference.backend import Backend
+    from bnnzoo.models.model import BaseModel
 
 EXAMPLES = """Without --model, the recommended model is fitted. Giving --prior, --inference, --hidden
 or --activation asks for the last-layer model.
@@ -31,7 +34,7 @@ def add_parser(subparsers: Any) -> None:
     options.add_table_options(parser)
 
 
-def model_and_backend(args: argparse.Namespace) -> tuple[Any, Any]:
+def model_and_backend(args: argparse.Namespace) -> "tuple[BaseModel, Backend | None]":
     """The model and the backend that the options ask for. None is the model's default backend."""
     settings = options.given(args, options.BACKEND_SETTINGS)
     chosen = options.given(args, ("prior", "inference", "hidden", "activation")) or settings
@@ -39,16 +42,16 @@ def model_and_backend(args: argparse.Namespace) -> tuple[Any, Any]:
     model = options.build_model(args, default)
     if args.inference is None and not settings:
         return model, None
-    if not {"prior", "last_layer"} & {field.name for field in dataclasses.fields(model)}:
+    if not model.takes_backend:
         option = "inference" if args.inference else next(iter(settings))
-        raise InputError(f"The {model.name} model takes no --{option}. Leave it out, or change --model.")
+        raise InputError(f"The {args.model} model takes no --{option}. Leave it out, or change --model.")
     if args.inference is None:
         raise InputError(
             f"--{next(iter(settings))} is a setting of a backend: name one, as in --inference nuts."
         )
     if "," in args.inference:
         raise InputError("`bnnzoo fit` takes one backend. To run several, use `bnnzoo compare`.")
-    return model, options.build_backend(args.inference, args)
+    return model, options.build_backends([args.inference], args)[0]
 
 
 def run(args: argparse.Namespace) -> None:

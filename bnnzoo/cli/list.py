@@ -21,10 +21,10 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     """Print each name with one line about it."""
     from bnnzoo.runtime import registry
-    from bnnzoo.studies.design import presets, specs, toml_file
+    from bnnzoo.studies.design import presets, toml_file
 
     groups = {
-        heading: {name: cls.__doc__ or "" for name, cls in registry.discover(specs.PACKAGES[kind]).items()}
+        heading: {name: cls.__doc__ or "" for name, cls in registry.known(kind).items()}
         for kind, heading in _HEADINGS.items()
     }
     groups["Study methods"] = {name: summary for name, (summary, _) in presets.PRESETS.items()}

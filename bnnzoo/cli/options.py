@@ -1,20 +1,22 @@
 """The options that commands share, and the tables, models and backends that they stand for."""
 
 import argparse
-import dataclasses
-import inspect
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from bnnzoo.runtime.errors import InputError, unknown
+from bnnzoo.runtime import registry
+from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.limits import LIMITS
-from bnnzoo.runtime.registry import discover
+from bnnzoo.runtime.settings import change, settings_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from bnnzoo.data.table import Expected, FileTable
+    from bnnzoo.inference.backend import Backend
+    from bnnzoo.models.model import BaseModel
+    from bnnzoo.models.networks.mlp import MLP
 
 MODEL_SETTINGS = ("prior", "likelihood", "hidden", "activation")
 BACKEND_SETTINGS = ("draws", "tune", "chains", "budget")
@@ -133,14 +135,11 @@ def read_xy(args: argparse.Namespace, path: str | None = None) -> tuple["pd.Data
     return X, y
 
 
-def _named(what: str, package: str, name: str) -> Any:
-    known, key = discover(package), name.strip().lower().replace("_", "-")
-    if key not in known:
-        raise unknown(what, name, known)
-    return known[key]
+def _named(kind: str, name: str) -> type:
+    return registry.named(kind, name.strip().lower().replace("_", "-"))
 
 
-def _network(args: argparse.Namespace) -> Any:
+def _network(args: argparse.Namespace) -> "MLP | None":
     from bnnzoo.models.networks.mlp import MLP
 
     settings = given(args, ("hidden", "activation"))
@@ -153,34 +152,22 @@ def _network(args: argparse.Namespace) -> Any:
     return MLP(**settings)
 
 
-def build_model(args: argparse.Namespace, default: str) -> Any:
+def build_model(args: argparse.Namespace, default: str) -> "BaseModel":
     """The model that `--model`, or else `default`, names. A setting that it does not have is refused."""
-    kind = _named("model", "bnnzoo.models", args.model or default)
-    fields = {field.name for field in dataclasses.fields(kind)}
-    if "last_layer" in fields:
-        return kind(last_layer=build_model(argparse.Namespace(**{**vars(args), "model": None}), "last-layer"))
-    settings = {}
+    name = args.model or default
+    model, parts = _named("model", name)(), {}
     for option, value in given(args, MODEL_SETTINGS).items():
-        field = option if option in ("prior", "likelihood") else "network"
-        if field not in fields:
-            raise InputError(f"The {kind.name} model takes no --{option}. Leave it out, or change --model.")
-        if field == "network":
-            settings[field] = _network(args)
-        else:
-            settings[field] = _named(option, f"bnnzoo.models.{option}s", value)()
-    return kind(**settings)
+        part = option if option in ("prior", "likelihood") else "network"
+        if part not in model.parts():
+            raise InputError(f"The {name} model takes no --{option}. Leave it out, or change --model.")
+        parts[part] = _network(args) if part == "network" else _named(part, value)()
+    return model.with_parts(**parts)
 
 
-def build_backends(names: Sequence[str], args: argparse.Namespace) -> list[Any]:
+def build_backends(names: Sequence[str], args: argparse.Namespace) -> "list[Backend]":
     """The named backends, each with the settings that it has. A setting that none has is refused."""
-    kinds = [_named("inference backend", "bnnzoo.inference", name) for name in names]
-    takes = [[name for name in BACKEND_SETTINGS if name in inspect.signature(k).parameters] for k in kinds]
-    for option in given(args, BACKEND_SETTINGS):
-        if not any(option in taken for taken in takes):
+    kinds, settings = [_named("inference", name) for name in names], given(args, BACKEND_SETTINGS)
+    for option in settings:
+        if not any(option in settings_of(kind) for kind in kinds):
             raise InputError(f"--{option} does not apply to {' or '.join(names)}. Leave it out.")
-    return [kind(**given(args, taken)) for kind, taken in zip(kinds, takes, strict=True)]
-
-
-def build_backend(name: str, args: argparse.Namespace) -> Any:
-    """The named backend. A setting that it does not have is refused."""
-    return build_backends([name], args)[0]
+    return [change(kind, {k: v for k, v in settings.items() if k in settings_of(kind)}) for kind in kinds]

@@ -119,3 +119,9 @@ def test_a_test_file_is_typed_as_the_training_file_is(folder):
     (folder / "test.csv").write_text("Y,ward\n1.5,2\n")
     X, y = options.read_xy(parsed(folder / "train.csv", "--features", "ward"), folder / "test.csv")
     assert (X["ward"].tolist(), y.name, y.tolist()) == (["2"], "y", [1.5])
+
+
+def test_a_budget_may_be_written_as_a_power_of_ten():
+    assert (
+        fit.model_and_backend(parsed("a.csv", "--inference", "nuts", "--budget", "1e5"))[1].budget == 100_000
+    )
