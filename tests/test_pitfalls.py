@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 import bnnzoo as bz
-from bnnzoo.inference.core.gaussian import scaled_spectrum
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(60, 4)), columns=["a", "b", "c", "kg/m³"])
@@ -115,13 +114,7 @@ def test_constant_and_duplicated_columns_do_no_harm(post):
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e9, 0), (1e-9, 0), (1, 1e9)])
-def test_the_units_of_y_change_only_the_units_of_the_result(monkeypatch, scale, shift):
-    def signed(matrix):
-        """Rounding can flip an eigenvector's sign, which keeps the law but changes each draw."""
-        units, values, vectors = scaled_spectrum(matrix)
-        return units, values, vectors * np.sign(np.sqrt(np.arange(1, len(values) + 1)) @ vectors)
-
-    monkeypatch.setattr("bnnzoo.inference.core.gaussian.scaled_spectrum", signed)
+def test_the_units_of_y_change_only_the_units_of_the_result(scale, shift):
     result = fit(X, scale * Y + shift).predict(X)
     np.testing.assert_allclose((result - shift) / scale, fit(X, Y).predict(X), atol=1e-3)
 

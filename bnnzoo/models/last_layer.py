@@ -107,7 +107,7 @@ class LastLayer(Spec, BaseModel):
         network, watch, design, passes = self.network, Stopwatch(), Design(rows, used), 0.0
         with one_blas_thread(), watch.stage("train"):
             if isinstance(network, KerasFeatures):
-                design = Design(rows, used, trunk_of(network.model, network.layer, rows.X.shape[1:]))
+                design = Design(rows, used, trunk_of(network.model, network.layer, rows.X))
             elif isinstance(network, MLP) and network.hidden:
                 task = Design(rows, training).task()
                 schedule = task.schedule(network, seed)

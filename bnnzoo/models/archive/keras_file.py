@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from bnnzoo.models.networks.keras_features import KerasTrunk, own_objects
 from bnnzoo.models.networks.scope import keras_scope
+from bnnzoo.models.networks.trunk import KerasTrunk
 from bnnzoo.runtime.clock import exclusive
 from bnnzoo.runtime.errors import InputError
 
 
 def to_bytes(trunk: KerasTrunk, rows: np.ndarray) -> bytes:
     """The saved network, once it is proved to load and to give the same features at `rows`."""
+    from bnnzoo.models.networks.copying import own_objects
+
     try:
         with exclusive(), tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Keras warns of a lambda; the refusal below says more
@@ -25,10 +27,14 @@ def to_bytes(trunk: KerasTrunk, rows: np.ndarray) -> bytes:
     except (ValueError, TypeError, NotImplementedError, AttributeError) as error:
         raise InputError(
             "The Keras network could not be loaded again in safe mode, so nothing was saved. Replace any "
-            f"Lambda layer by a Layer subclass with get_config. Keras said: {_gist(error)}"
+            "Lambda layer by a Layer subclass with get_config, or stop short of it with layer=. "
+            f"Keras said: {_gist(error)}"
         ) from error
     if not same:
-        raise InputError("The Keras network gives other features once reloaded, so nothing was saved.")
+        raise InputError(
+            "The Keras network gives other features once reloaded, so nothing was saved. A layer holds "
+            "something that its get_config lacks: add it there, or stop short of that layer with layer=."
+        )
     return content
 
 
@@ -44,7 +50,7 @@ def from_bytes(content: bytes, custom_objects: Mapping[str, Any] | None) -> Kera
 
 
 def _load(content: bytes, custom_objects: Mapping[str, Any] | None) -> KerasTrunk:
-    with exclusive(), keras_scope() as keras, tempfile.TemporaryDirectory() as folder:
+    with keras_scope() as keras, tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "network.keras")).write_bytes(content)
         return KerasTrunk(
             keras.saving.load_model(path, dict(custom_objects or {}), compile=False, safe_mode=True)

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from bnnzoo.models.networks.schedule import Schedule
-from bnnzoo.runtime.clock import exclusive
+from bnnzoo.models.networks.scope import keras_scope
 from bnnzoo.runtime.compiled import Compiled, on_device
 from bnnzoo.runtime.errors import FitError
 from bnnzoo.runtime.progress import bar
@@ -50,7 +50,7 @@ class Trainer:
         decay = (schedule.decay * self._decayed).astype(np.float32)
         # Check often at first, when a small or noisy table is already at its best.
         marks = np.unique(np.ceil(schedule.steps * np.linspace(0, 1, _CHECKS + 1)[1:] ** 2).astype(int))
-        batches, rates = schedule.batches(), schedule.rates()
+        batches = schedule.batches()
         best, lowest, done = state, np.inf, 0
         with bar(schedule.steps, "Training", progress) as shown:
             for mark in marks if len(schedule.validation) else [schedule.steps]:
@@ -58,7 +58,7 @@ class Trainer:
                     checkpoint()
                     count = min(mark - done, _MOST_STEPS if X.ndim == 2 else 20)
                     rows, pace = np.zeros((_MOST_STEPS, schedule.batch), np.int32), np.zeros(_MOST_STEPS)
-                    rows[:count], pace[:count] = batches.take(count), rates[done : done + count]
+                    rows[:count], pace[:count] = batches.take(count), schedule.rates(done, count)
                     state = jax.block_until_ready(self._advance(state, data, rows, pace, decay, count))
                     done += count
                     shown.update(count)
@@ -85,12 +85,14 @@ class Trainer:
         pieces = xp.split(flat, self._ends[:-1])
         return [piece.reshape(shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
 
+    @keras_scope()
     def _losses(self, flat: Any, others: Any, data: Any, rows: Any) -> Any:
         link, _ = self._model.stateless_call(
             self._unflatten(jnp, flat), others, data[0][rows], training=False
         )
         return self._loss(link, data[1][rows])
 
+    @keras_scope()
     def _steps(self, state: tuple, data: Any, rows: Any, rates: Any, decay: Any, count: Any) -> tuple:
         def objective(flat: Any, others: Any, batch: Any) -> tuple[Any, Any]:
             link, others, penalties = self._model.stateless_call(
@@ -122,7 +124,7 @@ class PortableTrainer:
         rate = keras.optimizers.schedules.CosineDecay(schedule.learning_rate, schedule.steps)
         epochs = -(-schedule.steps * schedule.batch // len(rows))
         keep = keras.callbacks.EarlyStopping(patience=epochs, restore_best_weights=True)
-        with exclusive():
+        with keras_scope():
             for variable, value in zip(model.trainable_variables, start, strict=True):
                 variable.assign(value)
             adam = keras.optimizers.Adam(rate if schedule.cosine else schedule.learning_rate)

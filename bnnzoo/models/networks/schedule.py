@@ -1,5 +1,6 @@
 """Which rows a network trains on, for how long, and at what rate."""
 
+from bisect import bisect
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,9 +62,9 @@ class Schedule:
         """The run's minibatches."""
         return Batches(self.training, self.batch, derive(self.seed, "batches"))
 
-    def rates(self) -> np.ndarray:
-        """The learning rate of each step."""
-        phase = np.arange(self.steps) / self.steps if self.cosine else np.zeros(self.steps)
+    def rates(self, first: int, count: int) -> np.ndarray:
+        """The learning rates of `count` steps, from the step `first` on."""
+        phase = np.arange(first, first + count) / self.steps if self.cosine else np.zeros(count)
         return self.learning_rate * 0.5 * (1 + np.cos(np.pi * phase))
 
 
@@ -79,15 +80,18 @@ def plan(network: MLP, n: int, seed: int, strata: np.ndarray | None, *, resample
         validation, training = split_rows(n, share, derive(seed, "validation"), strata)
     rng = np.random.default_rng(derive(seed, "rows"))
     training = rng.choice(training, len(training)) if resample else rng.permutation(training)
-    rows = len(training)
-    usual = 48 if thesis else 64 if n < 2_000 else 128 if n < 20_000 else 256
+    batch, steps = batch_and_steps(network, n, len(training))
+    if thesis:
+        return Schedule(training, validation, steps, batch, network.learning_rate or 0.001, False, 0, seed)
+    rate = network.learning_rate or (0.005 if n < 2_000 else 0.003)
+    return Schedule(training, validation, steps, batch, rate, True, _DECAY / len(training), seed)
+
+
+def batch_and_steps(network: MLP, n: int, rows: int) -> tuple[int, int]:
+    """The size of a minibatch and the number of them, when `rows` of the n are trained on."""
+    usual, epochs = (64, 128, 256)[bisect((2_000, 20_000), n)], network.epochs
+    if network.training == "thesis":
+        usual, epochs = 48, epochs or 100
     batch = min(network.batch_size or usual, rows)
     epoch = -(-rows // batch)
-    if epochs := network.epochs or (100 if thesis else 0):
-        steps = epochs * epoch
-    else:
-        steps = max(_FEWEST_STEPS, min(60 * epoch, 8_000), 5 * epoch)
-    rate = network.learning_rate or (0.001 if thesis else 0.005 if n < 2_000 else 0.003)
-    return Schedule(
-        training, validation, steps, batch, rate, not thesis, 0 if thesis else _DECAY / rows, seed
-    )
+    return batch, epochs * epoch if epochs else max(_FEWEST_STEPS, min(60 * epoch, 8_000), 5 * epoch)

@@ -10,15 +10,20 @@ import numpy as np
 
 from bnnzoo.models.fitting.scaling import Scaling
 from bnnzoo.models.likelihoods.protocol import Likelihood, member
-from bnnzoo.models.networks.keras_features import KerasTrunk, trunk_of
+from bnnzoo.models.networks.keras_features import trunk_of
 from bnnzoo.models.networks.layers import Layer
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.models.networks.schedule import Schedule, plan
 from bnnzoo.models.networks.scope import keras_scope
+from bnnzoo.models.networks.sizes import check_networks
+from bnnzoo.models.networks.trunk import KerasTrunk
 from bnnzoo.runtime.clock import compiling
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.seeds import derive
 from bnnzoo.runtime.spec import shareable
+
+BUILT = MLP(learning_rate=0.002)
+"""The training options of a network that the user's function builds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +51,7 @@ Task = TrainingSet
 
 def train_mlp(network: MLP, task: TrainingSet, schedule: Schedule, progress: bool) -> list[Layer]:
     """The trained layers, head included, in the units of `task`."""
+    check_networks(network, len(task.y), task.X.shape[1], task.outputs)
     # The thesis trained on raw values. Otherwise standardise here, and fold that back into the weights.
     inside = network.training == "default"
     x_scaling, y_scaling = Scaling.of(task.X, inside), Scaling.of(task.y, inside and task.real)
@@ -76,12 +82,12 @@ def train_built(
         model = build(task.X.shape[1:])
         if not isinstance(model, keras.Model):
             raise InputError(f"The network function must return a Keras model, not {type(model).__name__}.")
-        trunk = trunk_of(model, None, task.X.shape[1:], head_width=task.outputs)
+        trunk = trunk_of(model, None, task.X, task.outputs)
         head = keras.layers.Dense(task.outputs, dtype="float32")
         whole = keras.Model(trunk.model.inputs[0], head(trunk.model.outputs[0]))
         trainer = trainer_for(whole, member(task.likelihood, "loss"))
     start = [variable.numpy() for variable in whole.trainable_variables]
-    schedule = task.schedule(MLP(learning_rate=0.002), seed)
+    schedule = task.schedule(BUILT, seed)
     trained, others = trainer.train(
         start, trunk.as_input(task.X), y_scaling.apply(task.y), schedule, progress
     )
