@@ -1,7 +1,6 @@
 """Copies of Keras layers that share no state with the originals."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -52,11 +51,7 @@ def attributes(layer: keras.Layer) -> Attributes:
     A configuration lacks those that were set later, such as the mean of an adapted `Normalization`.
     """
     return [
-        {
-            name: _copied(value)
-            for name, value in vars(part).items()
-            if name != "name" and _is_data(keras.tree.flatten(value))
-        }
+        {name: _copied(value) for name, value in vars(part).items() if name != "name" and _is_data(value)}
         for part in _leaves(layer)
     ]
 
@@ -101,6 +96,9 @@ def _copied(value: Any) -> Any:
     return [_copied(item) for item in value] if isinstance(value, list) else copy.copy(value)
 
 
-def _is_data(leaves: Sequence[Any]) -> bool:
-    plain = int | float | str | np.generic | np.ndarray
-    return bool(leaves) and all(isinstance(leaf, plain) or keras.ops.is_tensor(leaf) for leaf in leaves)
+def _is_data(value: Any) -> bool:
+    if isinstance(value, dict):
+        return _is_data(list(value.values()))
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(_is_data, value))
+    return isinstance(value, int | float | str | np.generic | np.ndarray) or keras.ops.is_tensor(value)

@@ -4,10 +4,7 @@ import itertools
 
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.models.networks.schedule import batch_and_steps
-from bnnzoo.runtime.limits import MEGABYTE, MEMORY, Limit
-
-LAYERS = Limit("layers", 1_000, "layers", "hidden layers of a network")
-STEPS = Limit("training-steps", 100_000_000, "steps", "Adam steps over all networks of a fit")
+from bnnzoo.runtime.limits import LAYERS, MEGABYTE, MEMORY, STEPS
 
 _BYTES_IN_TRAINING = 64  # for a weight: its start, gradient and Adam's moments, now and at the best step
 _BYTES_KEPT = 8

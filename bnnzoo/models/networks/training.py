@@ -46,9 +46,6 @@ class TrainingSet:
         return plan(network, len(self.y), seed, self.y if classes else None, resample=resample)
 
 
-Task = TrainingSet
-
-
 def train_mlp(network: MLP, task: TrainingSet, schedule: Schedule, progress: bool) -> list[Layer]:
     """The trained layers, head included, in the units of `task`."""
     check_networks(network, len(task.y), task.X.shape[1], task.outputs)
