@@ -13,8 +13,10 @@ from bnnzoo.data.frames import as_pandas
 from bnnzoo.models.likelihoods.gaussian import Gaussian
 from bnnzoo.models.model import BaseModel, as_model
 from bnnzoo.models.recommended import Recommended
+from bnnzoo.models.scoring import encoded
 from bnnzoo.runtime import settings
 from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.pairing import check_pairing
 
 __all__ = ["BNNClassifier", "BNNRegressor"]
 
@@ -64,6 +66,7 @@ class _Estimator(BaseEstimator):
     def _fit(self, model: BaseModel, X: Any, y: Any, classes: bool) -> None:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        check_pairing(X, y)
         X = self._inputs(X, reset=True)
         name = getattr(y, "name", None)
         target = pd.Series(column_or_1d(y, warn=True), name=name).infer_objects()
@@ -122,9 +125,14 @@ class BNNRegressor(RegressorMixin, _Estimator):
     def predict(self, X: Any, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The posterior mean of E[y | x] and, with `return_std`, the SD of a new y, noise included."""
         check_is_fitted(self, "posterior_")
-        X = self._inputs(X, reset=False)
+        X = encoded(self.posterior_, self._inputs(X, reset=False))
         mean = self.posterior_.predict(X)["mean"].to_numpy(copy=True)
         return (mean, np.sqrt(self.posterior_.variance(X)["total"].to_numpy())) if return_std else mean
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of `predict`."""
+        check_pairing(X, y)
+        return super().score(X, y, sample_weight)
 
 
 class BNNClassifier(ClassifierMixin, _Estimator):
@@ -154,3 +162,8 @@ class BNNClassifier(ClassifierMixin, _Estimator):
         """The most probable label of each row."""
         probabilities = self.predict_proba(X)
         return self.classes_[probabilities.argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`."""
+        check_pairing(X, y)
+        return super().score(X, y, sample_weight)

@@ -1,21 +1,19 @@
 """Credible balls of a `Posterior`: thin wrappers over `evaluation.balls` and `evaluation.bias`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from bnnzoo.evaluation.balls import Ball, ball_from_blocks, ball_from_draws
 from bnnzoo.evaluation.bias import warn_beyond_data, widen_for_bias
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.scoring import encoded, row_blocks
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 
-if TYPE_CHECKING:
-    from bnnzoo.models.posterior.posterior import Posterior
-
 
 def credible_ball(
-    draws: "Posterior | ArrayLike",
+    draws: Posterior | ArrayLike,
     prob: float = 0.95,
     norm: str = "l2",
     *,
@@ -57,7 +55,7 @@ def credible_ball(
 
 
 def bias_aware_ball(
-    posterior: "Posterior", X_grid: Any = None, prob: float = 0.95, *, weights: ArrayLike | None = None
+    posterior: Posterior, X_grid: Any = None, prob: float = 0.95, *, weights: ArrayLike | None = None
 ) -> Ball:
     """The L2 ball of a cross-fitted posterior, widened by the bias that its out-of-fold residuals show.
 

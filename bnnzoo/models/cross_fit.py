@@ -66,6 +66,9 @@ class CrossFit(Spec, BaseModel):
             self, last_layer=last_layer.with_parts(**parts) if parts else last_layer, repeats=repeats
         )
 
+    def check_inference(self, inference: Backend | None) -> None:
+        self.last_layer.check_inference(inference)
+
     def shared(self) -> CrossFit:
         return self.with_parts(last_layer=self.last_layer.shared())
 

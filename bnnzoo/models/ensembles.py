@@ -93,7 +93,7 @@ class _TrainedEnsemble(PreparedModel):
         if monitor:
             raise InputError("monitor records ADVI's progress by epoch, so an ensemble cannot honour it.")
         design, count = self.design, len(self.networks)
-        draws = [{**network.weights, **network.parameters} for network in self.networks]
+        draws: list[dict[str, Any]] = [{**network.weights, **network.parameters} for network in self.networks]
         values = {name: np.stack([draw[name] for draw in draws])[None] for name in draws[0]}
         if "sigma" in values:
             values["noise"] = values["sigma"] * design.rows.units.scale

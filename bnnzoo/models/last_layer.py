@@ -7,6 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from bnnzoo.data.splits import split_rows
+from bnnzoo.inference.backend import Backend
+from bnnzoo.inference.nuts import NUTS
+from bnnzoo.inference.running import check_size
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.options import check_parts
 from bnnzoo.models.fitting.rows import Rows, read_rows
@@ -75,6 +78,11 @@ class LastLayer(Spec, BaseModel):
     def trains(self) -> bool:
         """Whether there is a network to train, and so a split."""
         return bool(self.network.hidden) if isinstance(self.network, MLP) else callable(self.network)
+
+    def check_inference(self, inference: Backend | None) -> None:
+        super().check_inference(inference)
+        if isinstance(self.network, MLP) and self.trains:  # with one output, since y has not been read
+            check_size(NUTS() if inference is None else inference, self.network.hidden[-1] + 1)
 
     def shared(self) -> Self:
         return self.with_parts(prior=Normal())

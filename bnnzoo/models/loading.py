@@ -17,6 +17,7 @@ import xarray as xr
 from bnnzoo.data.encoder import Encoder
 from bnnzoo.data.target import Labels
 from bnnzoo.evaluation.diagnostics import Diagnostics
+from bnnzoo.inference.core.result import Report
 from bnnzoo.models.archive import keras_file
 from bnnzoo.models.archive.format import FORMAT, VERSION, migrated
 from bnnzoo.models.fitting.design import Design
@@ -125,6 +126,10 @@ def _read(
             tree = xr.DataTree.from_dict(
                 {node.path: node.to_dataset().load().copy() for node in opened.subtree}
             )
+        diagnostics = Diagnostics.from_dict(stored["diagnostics"])
+        if manifest["version"] == 1:  # it did not record which methods are exact
+            exact = diagnostics.exact and Report.of(tree).kind == "markov"
+            tree.attrs["exact"], diagnostics = int(exact), replace(diagnostics, exact=exact)
         members.append(
             Posterior(
                 model.member(),
@@ -133,7 +138,7 @@ def _read(
                 seed=stored["seed"],
                 timings=stored["timings"],
                 history=stored["history"] and pd.DataFrame.from_dict(stored["history"], "tight"),
-                diagnostics=Diagnostics.from_dict(stored["diagnostics"]),
+                diagnostics=diagnostics,
             )
         )
     if len(members) > 1:

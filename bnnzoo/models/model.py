@@ -33,6 +33,7 @@ class PreparedModel(Protocol):
 
     def settle(self) -> None:
         """Do now any shared work that the first backend would otherwise be timed for."""
+        return
 
     def infer(
         self,

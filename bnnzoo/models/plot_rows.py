@@ -1,21 +1,19 @@
 """The rows at which a plot evaluates a fit."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bnnzoo.data.encoder import Encoded
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.scoring import encoded
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 
-if TYPE_CHECKING:
-    from bnnzoo.models.posterior.posterior import Posterior
-
 _CURVE_POINTS = 300
 
 
-def input_position(posterior: "Posterior", name: str | int) -> int:
+def input_position(posterior: Posterior, name: str | int) -> int:
     """The position of an input, from its name or its position."""
     if not posterior.design.rows.encoder.columns:
         raise InputError("This plot needs a table of inputs, but the model was fitted on tensors.")
@@ -31,7 +29,7 @@ def span(values: np.ndarray, extend: float, points: int) -> np.ndarray:
     return np.linspace(values.min() - margin, values.max() + margin, points)
 
 
-def typical_rows(posterior: "Posterior", columns: dict[int, np.ndarray]) -> np.ndarray:
+def typical_rows(posterior: Posterior, columns: dict[int, np.ndarray]) -> np.ndarray:
     """Rows with the given columns, and every other input at its median or commonest level."""
     encoder = posterior.design.rows.encoder
     typical = encoder.expand(np.full((1, len(encoder.columns)), np.nan))
@@ -42,7 +40,7 @@ def typical_rows(posterior: "Posterior", columns: dict[int, np.ndarray]) -> np.n
 
 
 def along_input(
-    posterior: "Posterior", X: Any, along: str | int, extend: float
+    posterior: Posterior, X: Any, along: str | int, extend: float
 ) -> tuple[np.ndarray, np.ndarray, dict]:
     """The rows to evaluate, their x, and the data and labels that go with them."""
     column = input_position(posterior, along)

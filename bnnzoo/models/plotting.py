@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,20 +13,18 @@ from bnnzoo.evaluation.arrays import as_vector as as_numbers
 from bnnzoo.evaluation.plots import calibration, training
 from bnnzoo.evaluation.plots import curves as curve_plots
 from bnnzoo.models.plot_rows import along_input, input_position, span, typical_rows
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.scoring import mean_probabilities
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.pairing import check_pairing
-
-if TYPE_CHECKING:
-    from bnnzoo.models.posterior.posterior import Posterior
 
 _SURFACE_POINTS = 80
 _PRIOR_DRAWS = 1000
 
 
 def fit(
-    posterior: "Posterior",
+    posterior: Posterior,
     X: Any = None,
     *,
     truth: Any = None,
@@ -113,7 +111,7 @@ def prior_draws(
 
 
 def decision_surface(
-    posterior: "Posterior",
+    posterior: Posterior,
     inputs: Sequence[str | int] = (0, 1),
     *,
     extend: float = 0.1,
@@ -163,7 +161,7 @@ def ecdf(
 
 
 def reliability(
-    posterior: "Posterior", X: Any, y: Any, *, bins: int = 10, prob: float = 0.95, ax: Axes | None = None
+    posterior: Posterior, X: Any, y: Any, *, bins: int = 10, prob: float = 0.95, ax: Axes | None = None
 ) -> Axes:
     """A classifier's reliability curve on held-out rows, with its calibration error."""
     if posterior.classes is None:
@@ -173,7 +171,7 @@ def reliability(
     return calibration.reliability(as_vector(y), table, list(posterior.classes), bins=bins, prob=prob, ax=ax)
 
 
-def elbo(posterior: "Posterior", *, ax: Axes | None = None) -> Axes:
+def elbo(posterior: Posterior, *, ax: Axes | None = None) -> Axes:
     """The ELBO of a variational fit, by step."""
     if posterior.elbo is None:
         raise InputError(f"This fit has no ELBO: it used {posterior.backend}. Fit with ADVI().")
@@ -181,7 +179,7 @@ def elbo(posterior: "Posterior", *, ax: Axes | None = None) -> Axes:
 
 
 def history(
-    posterior: "Posterior", metrics: str | Sequence[str] | None = None, *, ax: Axes | None = None
+    posterior: Posterior, metrics: str | Sequence[str] | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """Metrics by epoch, such as MSE and KS, as recorded by `prepared.infer(ADVI(), monitor=...)`."""
     if posterior.history is None:
@@ -190,7 +188,7 @@ def history(
 
 
 def weights(
-    posterior: "Posterior",
+    posterior: Posterior,
     name: str | None = None,
     *,
     prob: float = 0.95,

@@ -14,8 +14,12 @@ import pandas as pd
 import xarray as xr
 
 from bnnzoo.data.encoder import Encoded
-from bnnzoo.inference.backend import Backend, TargetBackend
+from bnnzoo.inference.advi import ADVI
+from bnnzoo.inference.backend import Backend
 from bnnzoo.inference.core.result import Report
+from bnnzoo.inference.functions import LogDensity, functions_of
+from bnnzoo.inference.nuts import NUTS
+from bnnzoo.inference.running import check_size, run_backend, starts_needed
 from bnnzoo.inference.target import Target
 from bnnzoo.models.fitting import scales
 from bnnzoo.models.fitting.dense import Linear
@@ -75,6 +79,11 @@ class Prepared(PreparedModel):
         """A fresh, plain PyMC model with one term for each row, in the model's units."""
         return self.target().build()
 
+    def density(self, starts: int = 4) -> LogDensity:
+        """The log density as JAX functions, for an algorithm of your own, with that many starting vectors."""
+        with one_blas_thread():
+            return functions_of(self.target(), starts)
+
     def features(self, X: Any) -> np.ndarray:
         """The inputs of the Bayesian layers, shape (rows, features). The intercept's column is not one."""
         return np.array(self._design.features(self._design.rows.encoder.transform(X)))
@@ -111,28 +120,27 @@ class Prepared(PreparedModel):
         self, inference: Backend | None, seed: int, progress: bool, monitor: Monitor | None = None
     ) -> Posterior:
         """`infer` without the warning, for a caller that reports the diagnostics itself."""
-        from bnnzoo.inference.advi import ADVI
-        from bnnzoo.inference.nuts import NUTS
-
         inference = NUTS() if inference is None else inference
         check_backend(inference)
+        check_size(inference, self._design.size)
         if monitor and not isinstance(inference, ADVI):
             raise InputError(f"monitor records ADVI's progress by epoch, so {inference!r} cannot honour it.")
-        watch, training, history = Stopwatch(), Stopwatch(), {}
+        watch, history = Stopwatch(), {}
 
         def record(epoch: float, tree: xr.DataTree) -> None:
             history[epoch] = dict(monitor(self._posterior(tree, seed)))  # type: ignore[misc]
 
         with one_blas_thread():
+            starts = self._starts(starts_needed(inference), progress, watch)
             with watch.stage("tune"):
                 with compiling():  # loading PyMC and JAX is a cost of the first fit, as compiling is
                     importlib.import_module("bnnzoo.inference.core.density")
-                target = replace(self.target(progress, training), monitor=record if monitor else None)
-            tree = _run(inference, target, seeds.derive(seed, "inference"), progress)
-            # A full network's starts are trained once the backend asks for them, in its own tuning time.
+                target = replace(self.target(), monitor=record if monitor else None)
+            tree = run_backend(inference, target, seeds.derive(seed, "inference"), progress)
+            report, passes = Report.of(tree), self._passes + sum(start.passes for start in starts)
+            replace(report, cost=replace(report.cost, training=passes)).attach(tree)
             watch.add(self.timings)
-            watch.add(Report.of(tree).seconds)
-            watch.add({"train": training.seconds["train"], "tune": -training.seconds["train"]})
+            watch.add(report.seconds)
             frame = pd.DataFrame.from_dict(history, orient="index").rename_axis("epoch") if history else None
             return judged(self._posterior(tree, seed, watch.seconds, frame))
 
@@ -201,34 +209,19 @@ class Prepared(PreparedModel):
 
     def _starts(self, count: int, progress: bool = False, watch: Stopwatch | None = None) -> list[Start]:
         """The first `count` starts, each made once. A linear model has one mode, and so one start."""
-        architecture, known = self._design.architecture, self._known_starts
+        architecture, task, known = self._design.architecture, self._task, self._known_starts
         wanted = [0] * count if isinstance(architecture, Linear) else list(range(count))
         new = sorted(set(wanted) - known.keys())
+        progress = progress and architecture.multimodal and bool(new)
         with (
             (watch or Stopwatch()).stage("train"),
-            bar(
-                len(new), "Training starts", progress and architecture.multimodal and bool(new), unit="net"
-            ) as shown,
+            bar(len(new), "Training starts", progress, unit="net") as shown,
         ):
 
             def make(index: int) -> None:
                 seed = seeds.derive(self.seed, "start", index)
-                known[index] = architecture.start(self._task, self._design.rows.units, seed)
+                known[index] = architecture.start(task, self._design.rows.units, seed)
                 shown.update()
 
             parallel_map(make, new)
         return [known[index] for index in wanted]
-
-
-def _run(inference: Backend, target: Target, seed: int, progress: bool) -> xr.DataTree:
-    if isinstance(inference, TargetBackend) and type(inference).run is TargetBackend.run:
-        return inference.sample(target, seed, progress)
-    watch = Stopwatch()
-    with watch.stage("sample"):
-        tree = inference.run(target.build(), seed=seed % 2**31, initvals=dict(target.starts(1)[0]))
-    if not isinstance(tree, xr.DataTree):
-        raise InputError(f"A backend's run() must return an xarray.DataTree, not {type(tree).__name__}.")
-    report = Report.of(tree)
-    kind = "independent" if getattr(inference, "independent", False) else report.kind
-    label = str(getattr(inference, "name", type(inference).__name__))
-    return replace(report, backend=label, kind=kind, seconds=watch.seconds).attach(tree.copy())  # type: ignore[arg-type]

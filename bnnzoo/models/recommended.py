@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from bnnzoo.data.dataset import encode
+from bnnzoo.data.dataset import Dataset, encode
+from bnnzoo.data.target import note_coded_classes
 from bnnzoo.inference.backend import Backend
 from bnnzoo.inference.laplace import Laplace
 from bnnzoo.inference.mclmc import MCLMC
@@ -50,8 +51,9 @@ class Recommended(Spec, BaseModel):
 
     def choose(self, X: Any, y: Any, *, missing: str = "refuse") -> tuple[FullNetwork | CrossFit, Backend]:
         """The model and the backend that `fit` would use."""
-        with warnings.catch_warnings(action="ignore", category=DataWarning):  # the fit itself gives them
-            data = encode(X, y, missing=missing)
+        return self._choose(_quietly_encoded(X, y, missing))
+
+    def _choose(self, data: Dataset) -> tuple[FullNetwork | CrossFit, Backend]:
         likelihood = self.likelihood
         if likelihood is None and data.task == "numbers" and len(data.y) >= _FEWEST_FOR_A_NOISE_HEAD:
             likelihood = Heteroscedastic()
@@ -67,9 +69,17 @@ class Recommended(Spec, BaseModel):
         self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
     ) -> PreparedModel:
         """Choose, say the choice if `progress`, and prepare that model. `infer` then runs its backend."""
-        model, backend = self.choose(X, y, missing=missing)
+        data = _quietly_encoded(X, y, missing)
+        model, backend = self._choose(data)
+        if model.parts()["likelihood"] != self.likelihood:  # chosen here, so the model will not remark on it
+            note_coded_classes(data.y, data.target)
         say(f"Chose {model!r} with {backend!r}.", progress)
         return _Chosen(model.prepare(X, y, seed=seed, progress=progress, missing=missing), backend)
+
+
+def _quietly_encoded(X: Any, y: Any, missing: str) -> Dataset:
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # the fit itself gives them
+        return encode(X, y, missing=missing)
 
 
 class _Chosen(PreparedModel):

@@ -1,6 +1,7 @@
 """A `Posterior`'s members, against the conjugate answer where there is one."""
 
 import pickle
+import re
 
 import arviz as az
 import numpy as np
@@ -134,7 +135,8 @@ def test_simulate_keeps_the_features_and_draws_y_from_its_truth(prepared):
 
 
 def test_views_and_pickling(posterior):
-    assert "converged" in str(posterior)
+    assert posterior.diagnostics.verdict == "converged"
+    assert re.search(r"verdict +converged", str(posterior))
     assert set(posterior.timings) == {"train", "compile", "tune", "sample"}
     labels = np.where(Y > 1, "<b>high</b>", "low")
     html = bz.LastLayer(None).fit(X, labels, inference=bz.Laplace(), seed=1)._repr_html_()

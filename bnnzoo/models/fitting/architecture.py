@@ -1,6 +1,5 @@
 """The Bayesian part of a model: its blocks of parameters, and the link that they give."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from types import ModuleType
@@ -50,10 +49,6 @@ class Architecture(ABC):
             Block(name, tuple(f"{name}_dim_{axis}" for axis in range(len(shape))), shape, 1.0, bias=not shape)
             for name, shape in self.shapes(features, outputs).items()
         ]
-
-    def size(self, features: int, outputs: int) -> int:
-        """The number of parameters."""
-        return sum(math.prod(shape) for shape in self.shapes(features, outputs).values())
 
     def widest(self) -> int:
         """The most numbers that `links` holds at once for one draw at one row, the outputs aside."""

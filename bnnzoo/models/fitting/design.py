@@ -1,5 +1,6 @@
 """What one fit is made of: its rows, its fixed features, and its Bayesian part."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -37,10 +38,6 @@ class Design:
     scales: Mapping[str, float] = field(default_factory=dict)
 
     @property
-    def hidden(self) -> bool:
-        return self.architecture.multimodal
-
-    @property
     def width(self) -> int:
         """The number of features."""
         return self.extractor.width if self.extractor else len(self.rows.encoder.names)
@@ -48,7 +45,7 @@ class Design:
     @property
     def size(self) -> int:
         """The number of Bayesian weights."""
-        return self.architecture.size(self.width, self.rows.outputs)
+        return sum(math.prod(block.shape) for block in self.blocks())
 
     def features(self, encoded: np.ndarray) -> np.ndarray:
         """The inputs of the architecture, shape (rows, features), for encoded rows."""

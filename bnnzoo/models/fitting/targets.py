@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,7 @@ def make_target(
 
     architecture = design.architecture
     linear, graph = isinstance(architecture, Linear), architecture.graph_key()
+    key: Any = (prior, likelihood, graph, task.outputs)
     spread: dict[str, float] = {}
     held: tuple[str, ...] = ()
     if ours:
@@ -48,7 +50,7 @@ def make_target(
     target = Target(
         build,
         data,
-        key=(prior, likelihood, graph, task.outputs) if ours and graph is not None else None,
+        key=key if ours and graph is not None else None,
         coords=design.coords(),
         starts=lambda count: [_as_point(design, prior, start, free) for start in starts(count)],
         rows=("X", "y_data"),

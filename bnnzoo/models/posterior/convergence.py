@@ -1,24 +1,19 @@
 """Judging a fit by its function, never by its weights."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from bnnzoo.inference.core.judge import judge
 from bnnzoo.models.likelihoods.protocol import member
+from bnnzoo.models.posterior.draws import Draws
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.runtime.errors import ConvergenceWarning, InputError, warn
-
-if TYPE_CHECKING:
-    from bnnzoo.models.posterior.posterior import Posterior
 
 _POINTS = 50
 
 
 def judged(posterior: Posterior) -> Posterior:
     """The posterior, with its `diagnostics` set."""
-    posterior.diagnostics = judge(posterior.idata, _watched(posterior))
+    posterior.diagnostics = judge(posterior.idata, _watched(posterior.draws))
     return posterior
 
 
@@ -30,12 +25,12 @@ def announce[P: Posterior](posterior: P) -> P:
     return posterior
 
 
-def _watched(posterior: Posterior) -> np.ndarray:
+def _watched(draws: Draws) -> np.ndarray:
     """The link at some of the training rows, and the noise, with shape (chain, draw, points).
 
     The link ranks draws as the response does, and still varies where a probability has rounded to one.
     """
-    draws, rows = posterior.draws, posterior.design.rows
+    rows = draws.rows
     count = min(len(rows.y), max(_POINTS // rows.outputs, 10))
     chosen = np.random.default_rng(0).choice(len(rows.y), count, replace=False)
     link = np.concatenate(draws.map(rows.X[chosen], lambda link, _: link), axis=1)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from html import escape
 
-from bnnzoo.models.posterior.draws import Draws
 from bnnzoo.models.fitting.dense import Linear
 from bnnzoo.models.fitting.record import FitRecord
+from bnnzoo.models.posterior.draws import Draws
 
 
 def text(facts: Mapping[str, str]) -> str:

@@ -12,11 +12,12 @@ from bnnzoo.models.fitting.pymc_model import build_model, draw_prior, model_data
 from bnnzoo.models.fitting.record import FitRecord
 from bnnzoo.models.posterior.draws import Draws, log_likelihood, noise_seed
 from bnnzoo.runtime import checks, seeds
-from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.errors import ConvergenceWarning, InputError, warn
 from bnnzoo.runtime.settings import HasParts
 
 GROUPS = ("log_likelihood", "posterior_predictive", "prior", "prior_predictive", "function")
 PRIOR_DRAWS = 500
+_PRIOR = "the prior"
 
 
 def prior_tree(model: HasParts, design: Design, draws: int, seed: int) -> xr.DataTree:
@@ -26,7 +27,7 @@ def prior_tree(model: HasParts, design: Design, draws: int, seed: int) -> xr.Dat
     built = build_model(design, model.parts()["prior"], model_data(design, design.task()))
     values = draw_prior(built, checks.count("draws", draws), seed)
     tree = xr.DataTree.from_dict({"posterior": labelled(values, built.named_vars_to_dims, design.coords())})
-    return Report("the prior", "independent").attach(tree)
+    return Report(_PRIOR, "independent", exact=False).attach(tree)
 
 
 def with_groups(fit: FitRecord, names: Sequence[str], seed: int | None) -> xr.DataTree:
@@ -46,6 +47,12 @@ def with_groups(fit: FitRecord, names: Sequence[str], seed: int | None) -> xr.Da
 
     add("observed_data", xr.DataArray(values if rows.labels else rows.y[used], dims="obs"))
     if "log_likelihood" in names:
+        if "prior" not in fit.model.parts() or Report.of(tree).backend == _PRIOR:
+            warn(
+                "These draws are not a posterior, so LOO on their log-likelihood would mislead. "
+                "Score them on held-out rows with bz.scores.evaluate.",
+                ConvergenceWarning,
+            )
         add(
             "log_likelihood",
             draws.collect("y", X, lambda link, at: log_likelihood(rows, draws.law(link), values[at])),

@@ -115,4 +115,5 @@ def _worst(members: Sequence[Diagnostics]) -> Diagnostics:
 
     problems = tuple(f"Member {i}: {problem}" for i, d in enumerate(members) for problem in d.problems)
     notes = tuple(dict.fromkeys(note for d in members for note in d.notes))
-    return Diagnostics(problems, extreme("rhat", max), extreme("ess", min), extreme("pareto_k", max), notes)
+    figures = extreme("rhat", max), extreme("ess", min), extreme("pareto_k", max)
+    return Diagnostics(problems, *figures, notes, exact=all(d.exact for d in members))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -82,7 +81,7 @@ class Posterior:
     def settings(self) -> dict[str, Any]:
         """Every option of the backend as it was resolved. Where members differ, it has a value for each."""
         each = [Report.of(member.idata).settings for member in self.members]
-        values = {name: [settings.get(name) for settings in each] for name in ChainMap(*each)}  # type: ignore[arg-type]
+        values = {name: [settings.get(name) for settings in each] for one in each for name in one}
         return {name: v[0] if v.count(v[0]) == len(v) else tuple(v) for name, v in values.items()}
 
     @cached_property
