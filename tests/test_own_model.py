@@ -19,12 +19,16 @@ LAPLACE = bz.Laplace(draws=1_000)
 @dataclass(frozen=True)
 class Waves(ParametricModel):
     harmonics: int = 2
+    frequency: float = 1.0
 
     def shapes(self, features, outputs):
         return {"amplitudes": (self.harmonics,), "level": ()}
 
     def link(self, weights, X, xp):
-        return xp.sin(X[:, :1] * np.arange(1, self.harmonics + 1)) @ weights["amplitudes"] + weights["level"]
+        return (
+            xp.sin(X[:, :1] * self.frequency * np.arange(1, self.harmonics + 1)) @ weights["amplitudes"]
+            + weights["level"]
+        )
 
 
 KNOWN = Waves(prior=bz.priors.Normal(0.8), likelihood=bz.likelihoods.Gaussian(0.5), standardize=False)
@@ -45,8 +49,9 @@ def test_its_posterior_is_the_conjugate_one_and_is_stored(tmp_path):
 
 def test_a_file_is_not_opened_as_a_model_with_other_settings(tmp_path):
     KNOWN.fit(X, Y, inference=LAPLACE, seed=1).save(tmp_path / "waves.bnn")
-    with pytest.raises(bz.InputError, match="harmonics"):
-        bz.load(tmp_path / "waves.bnn", model=KNOWN.with_parts(harmonics=3))
+    for other in (KNOWN.with_parts(harmonics=3), KNOWN.with_parts(frequency=1.1)):
+        with pytest.raises(bz.InputError, match="does not give the function that was saved"):
+            bz.load(tmp_path / "waves.bnn", model=other)
 
 
 def test_a_link_that_would_broadcast_against_y_is_refused():
@@ -91,4 +96,6 @@ def test_an_object_with_only_fit_still_works_in_the_estimators():
         def fit(self, X, y, *, inference, seed, progress, missing):
             return KNOWN.fit(X, y, inference=LAPLACE, seed=seed)
 
-    np.testing.assert_allclose(BNNRegressor(OnlyFit(), random_state=0).fit(X, Y).predict(X), np.sin(X[:, 0]), atol=0.3)
+    np.testing.assert_allclose(
+        BNNRegressor(OnlyFit(), random_state=0).fit(X, Y).predict(X), np.sin(X[:, 0]), atol=0.3
+    )

@@ -10,6 +10,9 @@ from bnnzoo.data.splits import split_rows
 from bnnzoo.inference.backend import Backend
 from bnnzoo.models.last_layer import LastLayer
 from bnnzoo.models.model import BaseModel, Model, Monitor, PreparedModel
+from bnnzoo.models.networks.mlp import MLP
+from bnnzoo.models.networks.sizes import check_networks
+from bnnzoo.models.networks.training import BUILT
 from bnnzoo.models.posterior.convergence import announce
 from bnnzoo.models.posterior.pooled import CrossFitPosterior
 from bnnzoo.models.posterior.posterior import Posterior
@@ -80,7 +83,9 @@ class CrossFit(Spec, BaseModel):
     ) -> PreparedCrossFit:
         """Split the rows and train every member's network, once for any number of backends."""
         root, rows, watch = seeds.resolve(seed), self.last_layer.read(X, y, missing), Stopwatch()
-        n, strata = len(rows.y), rows.strata()
+        n, strata, network = len(rows.y), rows.strata(), self.last_layer.network
+        sized = network if isinstance(network, MLP) else BUILT
+        check_networks(sized, -(-n // 2), rows.X[0].size, rows.outputs, 2 * self.repeats)
         splits = [split_rows(n, 0.5, seeds.derive(root, "split", r), strata) for r in range(self.repeats)]
         halves = [pair for first, second in splits for pair in ((first, second), (second, first))]
         with watch.stage("train"), bar(len(halves), "Training members", progress, unit="net") as shown:

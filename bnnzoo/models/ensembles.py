@@ -55,7 +55,7 @@ class _Ensemble(Spec, BaseModel):
         """Train the members, side by side. They are the draws, so `infer` only gathers them."""
         root, watch = seeds.resolve(seed), Stopwatch()
         rows = read_rows(X, y, self.likelihood, self.standardize, missing)
-        design = whole_network(rows, self.network)
+        design = whole_network(rows, self.network, self.members)
         task, resample = design.task(), self.resample and self.members > 1
         with (
             one_blas_thread(),

@@ -13,6 +13,7 @@ from bnnzoo.models.fitting.rows import Rows, read_rows
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.model import BaseModel
 from bnnzoo.models.networks.mlp import MLP
+from bnnzoo.models.networks.sizes import check_networks
 from bnnzoo.models.prepared import Prepared
 from bnnzoo.models.priors.normal import Normal
 from bnnzoo.models.priors.protocol import Prior
@@ -60,6 +61,7 @@ class FullNetwork(Spec, BaseModel):
         return Prepared(self, whole_network(rows, self.network), seeds.resolve(seed), Stopwatch().seconds)
 
 
-def whole_network(rows: Rows, network: MLP) -> Design:
-    """The design in which all of a network's layers are fitted on all rows."""
+def whole_network(rows: Rows, network: MLP, count: int = 1) -> Design:
+    """The design in which a whole network is fitted on all rows, if `count` of them fit in memory."""
+    check_networks(network, len(rows.y), rows.X.shape[1], rows.outputs, count)
     return Design(rows, np.arange(len(rows.y)), architecture=dense(network))

@@ -18,7 +18,7 @@ from bnnzoo.models.model import BaseModel
 from bnnzoo.models.networks.keras_features import KerasFeatures, trunk_of
 from bnnzoo.models.networks.layers import DenseFeatures
 from bnnzoo.models.networks.mlp import MLP
-from bnnzoo.models.networks.training import train_built, train_mlp
+from bnnzoo.models.networks.training import BUILT, train_built, train_mlp
 from bnnzoo.models.prepared import Prepared
 from bnnzoo.models.priors.normal import Normal
 from bnnzoo.models.priors.protocol import Prior
@@ -123,7 +123,7 @@ class LastLayer(Spec, BaseModel):
                 design = Design(rows, used, DenseFeatures(tuple(hidden), network.activations), head)
                 passes = schedule.passes
             elif callable(network):
-                design = Design(
-                    rows, used, *train_built(network, Design(rows, training).task(), seed, progress)
-                )
+                task = Design(rows, training).task()
+                design = Design(rows, used, *train_built(network, task, seed, progress))
+                passes = task.schedule(BUILT, seed).passes
         return Prepared(self, design, seed, watch.seconds, passes)

@@ -19,7 +19,7 @@ from bnnzoo.data.target import Labels
 from bnnzoo.evaluation.diagnostics import Diagnostics
 from bnnzoo.inference.core.result import Report
 from bnnzoo.models.archive import keras_file
-from bnnzoo.models.archive.format import FORMAT, VERSION, migrated
+from bnnzoo.models.archive.format import FORMAT, VERSION, migrated, probe
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.rows import Rows
 from bnnzoo.models.fitting.scaling import Scaling
@@ -126,6 +126,9 @@ def _read(
             tree = xr.DataTree.from_dict(
                 {node.path: node.to_dataset().load().copy() for node in opened.subtree}
             )
+        design = replace(design, architecture=model.member().architecture())
+        if stored.get("probe"):
+            _check_probe(model, probe(design, tree), stored["probe"])
         diagnostics = Diagnostics.from_dict(stored["diagnostics"])
         if manifest["version"] == 1:  # it did not record which methods are exact
             exact = diagnostics.exact and Report.of(tree).kind == "markov"
@@ -133,7 +136,7 @@ def _read(
         members.append(
             Posterior(
                 model.member(),
-                replace(design, architecture=model.member().architecture()),
+                design,
                 tree,
                 seed=stored["seed"],
                 timings=stored["timings"],
@@ -156,6 +159,14 @@ def _specification(stored: Json, own: Mapping[str, Any]) -> Any:
         return own[role]
 
     return from_json(stored, given)
+
+
+def _check_probe(model: Model, found: list[float], stored: list[float]) -> None:
+    if len(found) != len(stored) or not np.allclose(found, stored, rtol=1e-6):
+        raise InputError(
+            f"{model!r} does not give the function that was saved. Pass it with the code and the settings "
+            "that it had when it was fitted."
+        )
 
 
 def _arrays(archive: zipfile.ZipFile, name: str) -> dict[str, np.ndarray]:

@@ -56,7 +56,9 @@ def test_a_cross_fit_adds_up_its_members_costs():
 
 
 def test_settings_reach_through_a_cross_fit_by_either_path():
-    changed = change(CROSS_FIT, {"network.activation": "relu", "last_layer.network.hidden": [9], "repeats": 3})
+    changed = change(
+        CROSS_FIT, {"network.activation": "relu", "last_layer.network.hidden": [9], "repeats": 3}
+    )
     assert changed == bz.CrossFit(bz.LastLayer(bz.MLP((9,), epochs=50)), repeats=3)
 
 
@@ -65,7 +67,10 @@ def test_a_new_prior_gives_what_preparing_under_it_gives(model):
     """The first prior sets no scale by the evidence, and the second does."""
     prepared = model.with_parts(prior=bz.priors.Normal(5.0)).prepare(X, Y, **QUIET)
     wide = prepared.infer(LAPLACE, **QUIET)
-    same(prepared.with_prior(bz.priors.Normal()).infer(LAPLACE, **QUIET), model.fit(X, Y, inference=LAPLACE, **QUIET))
+    same(
+        prepared.with_prior(bz.priors.Normal()).infer(LAPLACE, **QUIET),
+        model.fit(X, Y, inference=LAPLACE, **QUIET),
+    )
     same(prepared.infer(LAPLACE, **QUIET), wide)
 
 

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import zipfile
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -145,3 +146,32 @@ def test_the_users_own_prior_likelihood_and_backend(saved):
         bz.load(saved, likelihood=KnownNoise())
     loaded = bz.load(saved, prior=Wide(), likelihood=KnownNoise())
     pd.testing.assert_frame_equal(loaded.predict(inputs), posterior.predict(inputs))
+
+
+def test_the_cost_and_the_settings_are_stored(fits, tmp_path):
+    for name, fit in fits.items():
+        fit.save(tmp_path / "a.bnn")
+        loaded = bz.load(tmp_path / "a.bnn")
+        np.testing.assert_array_equal(astuple(loaded.cost), astuple(fit.cost))
+        assert loaded.settings == fit.settings
+        assert (loaded.cost.training > 0) == (name != "classes")
+
+
+def test_a_version_1_file_has_no_cost_and_an_unadjusted_chain_in_it_is_not_converged():
+    fit = bz.load(FIXTURES / "model-v1" / "no-network.bnn")
+    assert np.isnan(astuple(fit.cost)).all()
+    assert (fit.backend[:5], fit.diagnostics.ok, fit.diagnostics.verdict) == ("MCLMC", True, "approximate")
+
+
+def test_a_version_1_file_is_saved_again_whole(tmp_path):
+    old = bz.load(FIXTURES / "model-v1" / "cross-fit.bnn")
+    old.save(tmp_path / "a.bnn")
+    assert str(bz.load(tmp_path / "a.bnn")) == str(old)
+    pd.testing.assert_frame_equal(bz.load(tmp_path / "a.bnn").predict(X[:5]), old.predict(X[:5]))
+
+
+def test_saving_never_replaces_a_file_of_another_kind(fits, tmp_path):
+    (table := tmp_path / "data.csv").write_text("x,y\n1,2\n")
+    with pytest.raises(bz.InputError, match="not a bnnzoo model"):
+        fits["bootstrap"].save(table)
+    assert table.read_text() == "x,y\n1,2\n"

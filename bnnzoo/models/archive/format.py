@@ -1,11 +1,25 @@
-"""The version of the `.bnn` format, and how an older manifest becomes today's."""
+"""What writing and loading agree on: the format's version, its migration, and the probe of a user's model."""
 
 from typing import Any
 
+import xarray as xr
+
+from bnnzoo.models.fitting.design import Design
 from bnnzoo.runtime.serial import Json
 
 FORMAT = "bnnzoo-model"
 VERSION = 2
+_PROBED_ROWS = 16
+
+
+def probe(design: Design, idata: xr.DataTree) -> list[float]:
+    """The first draw's link at a few rows, which shows whether a user's model is the one that was fitted."""
+    first = idata["posterior"].to_dataset().isel(chain=0, draw=0)
+    blocks = design.blocks()
+    if any(block.name not in first or first[block.name].shape != block.shape for block in blocks):
+        return []
+    weights = {block.name: first[block.name].values[None] for block in blocks}
+    return design.link(weights, design.rows.X[:: -(-len(design.rows.X) // _PROBED_ROWS)]).ravel().tolist()
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -15,12 +15,13 @@ import numpy as np
 from bnnzoo import __version__
 from bnnzoo.inference.core.result import Report
 from bnnzoo.models.archive import keras_file
-from bnnzoo.models.archive.format import FORMAT, VERSION
+from bnnzoo.models.archive.format import FORMAT, VERSION, probe
 from bnnzoo.models.fitting.record import FitRecord
 from bnnzoo.models.fitting.rows import Rows
 from bnnzoo.models.networks.layers import DenseFeatures
 from bnnzoo.runtime import files
 from bnnzoo.runtime.serial import to_json
+from bnnzoo.runtime.spec import shareable
 
 _LIBRARIES = ("pymc", "pytensor", "jax", "blackjax", "keras", "arviz", "numpy")
 
@@ -72,8 +73,8 @@ def _write_member(archive: zipfile.ZipFile, folder: str, member: FitRecord) -> d
         for depth, (weights, bias) in enumerate(extractor.layers):
             arrays |= {f"weights_{depth}": weights, f"bias_{depth}": bias}
     elif extractor is not None:
-        probe = design.rows.x_scaling.apply(design.rows.X[:8])
-        archive.writestr(f"{folder}/network.keras", keras_file.to_bytes(extractor, probe))
+        inputs = design.rows.x_scaling.apply(design.rows.X[:8])
+        archive.writestr(f"{folder}/network.keras", keras_file.to_bytes(extractor, inputs))
     _write_arrays(archive, f"{folder}/network.npz", arrays)
 
     tree, buffer = member.idata.copy(), io.BytesIO()
@@ -91,6 +92,7 @@ def _write_member(archive: zipfile.ZipFile, folder: str, member: FitRecord) -> d
         "diagnostics": member.diagnostics.to_dict(),
         "history": None if member.history is None else member.history.astype(float).to_dict("tight"),
         "features": features,
+        "probe": None if shareable(member.model) else probe(design, member.idata),
         "scales": dict(design.scales),
     }
 

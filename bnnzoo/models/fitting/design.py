@@ -10,9 +10,9 @@ import numpy as np
 from bnnzoo.models.fitting.architecture import Architecture, Weights
 from bnnzoo.models.fitting.dense import Linear
 from bnnzoo.models.fitting.rows import Rows
-from bnnzoo.models.networks.keras_features import KerasTrunk
 from bnnzoo.models.networks.layers import DenseFeatures, Layer
 from bnnzoo.models.networks.training import TrainingSet
+from bnnzoo.models.networks.trunk import KerasTrunk
 from bnnzoo.models.priors.protocol import Block
 
 
