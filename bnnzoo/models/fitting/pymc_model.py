@@ -61,7 +61,11 @@ def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) ->
         scales = Units(*(held["y_units"][i] for i in range(3)))
         if summary:
             weights["intercept"] *= held["ones"]
-        link = design.architecture.link(weights, held["X"], pt)
+        inputs = held["X"]
+        if design.architecture.graph_key() is None:  # with known shapes, a formula broadcasts as in NumPy
+            inputs = pt.specify_shape(inputs, (None, design.width))
+            weights = {b.name: pt.specify_shape(weights[b.name], b.shape) for b in design.blocks()}
+        link = design.architecture.link(weights, inputs, pt)
         _check_link(design, link.ndim)
         if summary:
             likelihood.observe_summary(link, held["y_data"], scales, held["stands_for"])  # type: ignore[attr-defined]
