@@ -128,6 +128,7 @@ MODELS = {
         lambda h: chain(layers.Embedding(9, WIDTH, mask_zero=True), layers.GlobalAveragePooling1D(), h),
         same,
     ),
+    "recurrent": (1, lambda h: chain(layers.Embedding(9, 2), layers.LSTM(WIDTH, dropout=0.1), h), same),
     "mixed precision": (1, lambda h: chain(half(hidden()), h), same),
     "rescaled": (2, lambda h: chain(hidden(), h, layers.Rescaling(10, 3)), lambda z: 10 * z + 3),
     "rescaled by arithmetic": (
@@ -266,7 +267,7 @@ def test_dropout_that_stays_on_and_a_layer_that_is_never_called_are_refused():
         model = Calls(lambda m, x: m.head(m.drop(m.hidden(x), training=True)), layers.Dense(1))
         idle = Calls(lambda m, x: m.head(m.hidden(x)), layers.Dense(1))
         model(X), idle(X), idle.drop(keras.Input((3,)))
-    with pytest.raises(bz.InputError, match="do not give its own output"):
+    with pytest.raises(bz.InputError, match=r"random numbers.*layer="):
         trunk_of(model, None, X)
     with pytest.raises(bz.InputError, match="does not call"):
         trunk_of(idle, idle.drop.name, X)
@@ -314,6 +315,32 @@ def test_a_network_function_keeps_its_adapted_layer_and_its_frozen_weights():
     assert np.std(posterior.predict(rows)["mean"] - y) < 0.15
     assert state(model) == before
     np.testing.assert_array_equal(posterior.design.extractor.model.layers[2].kernel, frozen.kernel)
+
+
+def test_layers_that_are_told_the_mode_still_train_in_the_copy():
+    class Told(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.head = layers.BatchNormalization(), layers.Dense(1)
+
+        def call(self, x, training=False):
+            return self.head(self.norm(x, training=training))
+
+    with keras_scope():
+        for model in (Told(), chain(Told())):
+            copy = trunk_of(model, None, X, 1).model
+            np.testing.assert_allclose(copy(X, training=False), X, rtol=1e-3)
+            np.testing.assert_allclose(copy(X, training=True), (X - X.mean(0)) / X.std(0), atol=1e-2)
+
+
+def test_a_model_whose_call_is_not_its_layers_in_order_is_refused():
+    def branching(model, x):
+        return model.head(model.hidden(x if isinstance(x, keras.KerasTensor) else 2 * x))
+
+    with keras_scope():
+        (model := Calls(branching, layers.Dense(1)))(X)
+    with pytest.raises(bz.InputError, match=r"do not give its own output.*layer="):
+        trunk_of(model, None, X)
 
 
 def test_a_network_function_may_be_subclassed_but_no_weight_is_left_untrained():

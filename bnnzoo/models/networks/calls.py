@@ -3,6 +3,7 @@
 Keras records each call on a symbolic tensor as a node. It has no public way to read them.
 """
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -37,6 +38,13 @@ def tracing(model: keras.Model) -> Iterator[None]:
             del nodes[length:]
 
 
+def trace(block: keras.Layer, *args: Any, **kwargs: Any) -> list[KerasTensor]:
+    """A block's outputs, with the calls inside it recorded, and left free to train or to predict."""
+    if "training" in inspect.signature(block.call).parameters:
+        kwargs.setdefault("training", None)
+    return keras.tree.flatten(block.call(*args, **kwargs))
+
+
 def replay(
     inputs: KerasTensor, value: Any, outputs: Sequence[KerasTensor], call: Callable[..., Any]
 ) -> list[Any]:
@@ -45,6 +53,8 @@ def replay(
     for node in _calls(outputs):
         if not node.is_input:
             args, kwargs = node.arguments.fill_in(values)
+            if kwargs.get("training") is None:  # passed on, it would hide the caller's own mode
+                kwargs.pop("training", None)
             results = keras.tree.flatten(call(node.operation, *args, **kwargs))
             values |= zip(map(id, node.outputs), results, strict=True)
     return [values[id(output)] for output in outputs]
@@ -73,7 +83,7 @@ def before_head(output: KerasTensor, outputs: int | None) -> KerasTensor:
         activation = _activation(operation)
         if activation not in ("linear", *_LINKS) and not (single or linked):
             return output
-        linked |= activation in ("softmax", "log_softmax")
+        linked |= activation in (_LINKS if outputs is None else ("softmax", "log_softmax"))
         predicts = single or linked
         if isinstance(operation, layers.Dense):
             if not predicts and outputs not in (None, operation.units):
@@ -111,7 +121,7 @@ def _opened(node: Any, tensor: KerasTensor) -> KerasTensor | None:
     block = node.operation
     if isinstance(block, keras.Model) or (_own_code(block) and len(block._flatten_layers()) > 1):
         with suppress(Exception):  # a block's `call` is the user's code, and need not take symbolic tensors
-            inner = keras.tree.flatten(block.call(*node.arguments.args, **node.arguments.kwargs))
+            inner = trace(block, *node.arguments.args, **node.arguments.kwargs)
             return inner[tensor._keras_history.tensor_index]
     return None
 

@@ -1,5 +1,6 @@
 """Cutting a user's Keras model at its features, and proving that the copy is the model."""
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,24 +27,26 @@ def cut(model: keras.Model, layer: str | int | None, X: np.ndarray, outputs: int
     rows = np.asarray(rows, inputs.dtype).reshape(len(rows), *inputs.shape[1:])
     with _refusing(f"cannot be run on rows of shape {X.shape[1:]}", "Check X against its input."):
         if not model.built:
-            model(rows)
+            model(rows, training=False)
         with keras.StatelessScope():
             own = keras.tree.flatten(model(rows, training=False))
     with calls.tracing(model):
         with _refusing("cannot be traced", "Write its call with layers and keras.ops, for layer= too."):
-            ends = keras.tree.flatten(model.call(inputs))
+            ends = calls.trace(model, inputs)
         features = _features(model, layer, inputs, ends, outputs, way_out)
         check_keras(model.count_params(), len(X), int(np.prod(features.shape[1:])), to_train)
         with _refusing("cannot be copied", f"Your own layers need a get_config. {way_out}"):
             trunk = KerasTrunk(copy_between(inputs, features, to_train))
             with keras.StatelessScope():
-                wanted, *traced = calls.replay(inputs, keras.ops.array(rows), [features, *ends], _predict)
+                wanted, *traced = calls.replay(
+                    inputs, keras.ops.array(rows), [features, *ends], operator.call
+                )
     with _refusing("cannot be run as a copy", way_out):
         fault = _fault(trunk, rows, wanted)
     if not all(agree(mine, theirs) for mine, theirs in zip(traced, own, strict=True)):
         raise InputError(
-            "The Keras model's layers, called in order, do not give its own output. Its call must draw no "
-            "random numbers at prediction. Or build a model of the layers that you need, and use layer=-1."
+            "The Keras model's layers, called in order, do not give its own output. Its call must do the "
+            "same each time. Or build a model of the layers that you need, and use layer=-1."
         )
     if fault:
         raise InputError(f"The Keras model {fault}, so it cannot be used up to this layer. {way_out}")
@@ -99,15 +102,11 @@ def _features(
         ) from None
 
 
-def _predict(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-    return operation(*args, **(kwargs | {"training": False} if "training" in kwargs else kwargs))
-
-
 def _fault(trunk: KerasTrunk, rows: np.ndarray, wanted: Any) -> str | None:
     """What keeps the copy from being a fixed function of one row that gives the wanted features."""
     weights, before = values_of(trunk.model)
     features, after = trunk.model.stateless_call(weights, before, rows, training=False)
-    if not all(np.array_equal(old, new) for old, new in zip(before, after, strict=True)):
+    if not agree(trunk.model.stateless_call(weights, after, rows, training=False)[0], features):
         return "draws random numbers or keeps a state when it predicts"
     if not agree(features, keras.ops.reshape(wanted, (len(rows), -1))):
         return "gives other features once copied, since a layer holds something that its get_config lacks"
