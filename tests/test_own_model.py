@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import bnnzoo as bz
+from bnnzoo.models.model import BaseModel
 from bnnzoo.models.parametric import ParametricModel
 from bnnzoo.sklearn import BNNClassifier, BNNRegressor
 from tests import exact
@@ -71,8 +72,15 @@ def test_in_compare():
     np.testing.assert_allclose(laplace, metropolis, atol=0.05)
 
 
-def test_in_sbc():
-    assert bz.sbc(KNOWN, X[:8], inference=bz.Laplace(draws=50), simulations=10, seed=1, progress=False).passed
+@dataclass(frozen=True)
+class Delegating(BaseModel):
+    def prepare(self, X, y, **options):
+        return KNOWN.with_parts(harmonics=1).prepare(X, y, **options)
+
+
+@pytest.mark.parametrize("model", [KNOWN, Delegating()], ids=["formula", "delegating"])
+def test_in_sbc(model):
+    assert bz.sbc(model, X[:8], inference=bz.Laplace(draws=50), simulations=10, seed=1, progress=False).passed
 
 
 def test_in_a_study(tmp_path):
