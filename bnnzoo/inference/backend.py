@@ -105,8 +105,11 @@ def target_of(model: pm.Model, initvals: Point | Sequence[Point] | None = None) 
 
 def _shaped(model: pm.Model, name: str, value: Any) -> np.ndarray:
     """A starting value in its variable's shape, which the compiled density takes its shapes from."""
+    import pytensor.tensor as pt
+
     free = {rv.name: rv for rv in model.free_RVs}
-    shape = tuple(free[checks.choice("free variable", name, free)].shape.eval(mode="FAST_COMPILE").tolist())
+    variable = pt.as_tensor(free[checks.choice("free variable", name, free)], allow_xtensor_conversion=True)
+    shape = tuple(variable.shape.eval(mode="FAST_COMPILE").tolist())
     try:
         return np.broadcast_to(np.asarray(value, float), shape)
     except ValueError as error:

@@ -30,11 +30,7 @@ class Compiled:
 
     def __call__(self, *arguments: Any) -> Any:
         leaves, tree = jax.tree.flatten(arguments)
-        dtype = {"f": np.float64 if self._x64 else np.float32, "i": np.int32}
-        for i, leaf in enumerate(leaves):
-            if not isinstance(leaf, jax.Array):
-                array = np.asarray(leaf)
-                leaves[i] = array.astype(dtype.get(array.dtype.kind, array.dtype), copy=False)
+        leaves = [leaf if isinstance(leaf, jax.Array) else self._cast(np.asarray(leaf)) for leaf in leaves]
         signature = (tree, *((leaf.shape, leaf.dtype) for leaf in leaves))
         arguments = jax.tree.unflatten(tree, leaves)
         with jax.enable_x64(self._x64):
@@ -43,6 +39,19 @@ class Compiled:
                     if signature not in self._programs:
                         self._programs[signature] = self._compile(arguments)
             return self._programs[signature](*arguments)
+
+    def _cast(self, array: np.ndarray) -> np.ndarray:
+        """Floats at the chosen precision, and integers in 32 bits wherever they fit."""
+        if array.dtype.kind == "f":
+            return array.astype(np.float64 if self._x64 else np.float32, copy=False)
+        if array.dtype.kind != "i":
+            return array
+        narrow = array.astype(np.int32, copy=False)
+        if np.array_equal(narrow, array):
+            return narrow
+        if not self._x64:
+            raise OverflowError("A program in 32 bits was given an integer that needs more.")
+        return array
 
     def _compile(self, arguments: tuple[Any, ...]) -> Any:
         Compiled.count += 1

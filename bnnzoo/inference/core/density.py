@@ -33,7 +33,7 @@ class Density:
         self.size = self.graph.size
         self.data = on_device(dict(target.data), x64=self.graph.x64)
         self.rows = len(target.data[target.rows[0]]) if target.rows else 0
-        self.starts = np.stack([self.call(Graph.unconstrain, point) for point in points])
+        self.starts = np.stack([self.graph.start(point, self.data, i) for i, point in enumerate(points)])
         if not np.isfinite(self.starts).all() or not np.isfinite(self.logp(self.starts)).all():
             raise FitError(
                 "The log density is not finite at the starting point. "

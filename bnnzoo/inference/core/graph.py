@@ -1,26 +1,23 @@
 """A PyMC model's log density as JAX functions of one unconstrained vector and the data."""
 
 import math
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pytensor.compile.mode import JAX
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph import FunctionGraph, graph_replace
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph import Variable, graph_replace
 from pytensor.graph.traversal import graph_inputs
-from pytensor.link.jax.dispatch import jax_funcify
 
+from bnnzoo.inference.core import agreement, labels
+from bnnzoo.inference.core.conversion import JAX_CANNOT, RANDOM, refusing, to_jax
 from bnnzoo.inference.target import Point, Target
 from bnnzoo.runtime.clock import compiling
 from bnnzoo.runtime.compiled import Compiled
@@ -35,7 +32,7 @@ _graphs: OrderedDict[Hashable, "Graph"] = OrderedDict()
 def graph_of(target: Target, start: Point) -> "Graph":
     """The target's graph, shared with earlier targets of the same key and shapes."""
     shapes = tuple((name, value.shape, value.dtype) for name, value in target.data.items())
-    key = (target.key, target.single, shapes, tuple(start))
+    key = (target.key, target.single, shapes, tuple(start), pytensor.config.floatX)
     if target.key is not None and (graph := _graphs.pop(key, None)) is not None:
         _graphs[key] = graph
         return graph
@@ -51,40 +48,97 @@ def graph_of(target: Target, start: Point) -> "Graph":
 class Graph:
     """The traceable functions of one model, and the programs compiled from them.
 
+    A model that is not wholly ours, and so has no key, is first proved against PyMC's own evaluation.
+
     Attributes
     ----------
     slices
         Where each free variable lies in the vector.
     dims, coords
         The model's named dimensions and their labels.
+    has_potentials
+        The model has a `pm.Potential`, so forward draws may not follow the prior of `terms`.
     """
 
     def __init__(self, target: Target, start: Point) -> None:
         model = target.build()
-        _check_continuous(model)
+        _check_supported(model)
         self.x64 = not target.single
-        self.dims = dict(model.named_vars_to_dims)
-        self.coords = {name: values for name, values in model.coords.items() if values is not None}
+        self.dims, self.coords = labels.dims_of(model), labels.coords_of(model)
+        self.has_potentials = bool(model.potentials)
         self._arguments = tuple(target.data)
+        self._reported = [variable.name for variable in model.unobserved_RVs]
         self._kernels: dict[Hashable, Compiled] = {}
-        convert = partial(_to_jax, data=[model[name] for name in self._arguments])
+        self._foreign = None if target.key is not None else (model, target)
 
+        if self._foreign:
+            self._translate_foreign(model, target, start)
+            return
         self._given = tuple(start)
-        self._initial = convert(*_initial_point(model, self._given))
+        self._initial = self._convert(model, *_initial_point(model, self._given))
         with jax.enable_x64(True):
             values = jax.eval_shape(self._initial, *start.values(), *target.data.values())
-        self._shapes = [value.shape for value in values]
-        ends = np.cumsum([0, *(math.prod(shape) for shape in self._shapes)]).tolist()
+        self._translate(model, target, [value.shape for value in values])
+
+    def _translate_foreign(self, model: pm.Model, target: Target, start: Point) -> None:
+        points = agreement.trial_points(agreement.pymc_start(model, start, 0))
+        theirs = agreement.pymc_evaluations(model, points)
+        self._trials = np.stack([_joined(point) for point in points])
+        with refusing(JAX_CANNOT):
+            self._translate(model, target, [value.shape for value in points[0]])
+            logp, gradient, values = jax.device_get(self.kernel(_evaluate)(self._trials, dict(target.data)))
+        ours = [
+            agreement.Evaluation(logp[i], gradient[i], [values[name][i] for name in self._reported])
+            for i in range(len(points))
+        ]
+        agreement.check_agreement(model, points, ours, theirs)
+        with refusing("The draws cannot be labelled ({}). Correct the model's dims and coords."):
+            labels.check_labels(model, {name: value.shape[1:] for name, value in values.items()})
+
+    def _translate(self, model: pm.Model, target: Target, shapes: Sequence[tuple[int, ...]]) -> None:
+        self._shapes = shapes
+        ends = np.cumsum([0, *(math.prod(shape) for shape in shapes)]).tolist()
         self.size: int = ends[-1]
         self.slices = {rv.name: slice(*ends[i : i + 2]) for i, rv in enumerate(model.free_RVs)}
+        inputs, terms = model.value_vars, _prior_and_likelihood(model, target.rows)
+        reported = model.replace_rvs_by_values(model.unobserved_RVs)
+        if self._foreign:  # JAX needs every length that is computed from a shape to be a constant
+            sized = {x: x.type.clone(shape=shape)() for x, shape in zip(inputs, shapes, strict=True)}
+            inputs = list(sized.values())
+            terms, reported = (graph_replace(outputs, sized, strict=False) for outputs in (terms, reported))
+        self._terms = self._convert(model, inputs, terms)
+        self._constrain = self._convert(model, inputs, reported)
 
-        inputs = [model.rvs_to_values[rv] for rv in model.free_RVs]
-        self._terms = convert(inputs, [model.varlogp + model.potentiallogp, model.observedlogp])
-        self._reported = [variable.name for variable in model.unobserved_RVs]
-        self._constrain = convert(inputs, model.replace_rvs_by_values(model.unobserved_RVs))
+    def _convert(
+        self, model: pm.Model, inputs: Sequence[Variable], outputs: Sequence[Variable]
+    ) -> Callable[..., Any]:
+        with refusing(JAX_CANNOT):
+            return to_jax(inputs, outputs, [model[name] for name in self._arguments], model.check_bounds)
+
+    @cached_property
+    def batchable(self) -> bool:
+        """Whether the likelihood is a sum over the target's rows, as a minibatch estimate of it assumes."""
+        if self._foreign is None:
+            return True
+        target = self._foreign[1]
+        if not target.rows:
+            return False
+        order = np.random.default_rng(0).permutation(len(target.data[target.rows[0]]))
+        selections = [np.sort(order), *np.array_split(order, 2)]
+        batches = [
+            {**target.data, **{name: target.data[name][i] for name in target.rows}} for i in selections
+        ]
+        try:
+            whole, first, second = (np.asarray(self.kernel(_likelihoods)(self._trials, b)) for b in batches)
+        except (TypeError, ValueError, AssertionError):  # it holds something else with one entry per row
+            return False
+        return np.allclose(whole, first + second, rtol=1e-9, equal_nan=True)
 
     def terms(self, theta: jax.Array, data: Data) -> tuple[jax.Array, jax.Array]:
-        """The log prior, with Jacobians and potentials, and the log-likelihood."""
+        """The log prior, with Jacobians, and the log-likelihood.
+
+        A potential counts as likelihood, as in PyMC, unless the target names rows and it reads none of them.
+        """
         prior, likelihood = self._terms(*self._split(theta), *(data[name] for name in self._arguments))
         return jnp.asarray(prior, theta.dtype), jnp.asarray(likelihood, theta.dtype)
 
@@ -98,8 +152,15 @@ class Graph:
         values = self._constrain(*self._split(theta), *(data[name] for name in self._arguments))
         return dict(zip(self._reported, values, strict=True))
 
+    def start(self, point: Point, data: Data, chain: int = 0) -> np.ndarray:
+        """The vector of a starting point. `chain` seeds any variable that starts at a draw from its prior."""
+        if self._foreign is None:
+            return np.asarray(self.kernel(Graph.unconstrain)(point, data), float)
+        with compiling():
+            return _joined(agreement.pymc_start(self._foreign[0], point, chain))
+
     def unconstrain(self, point: Point, data: Data) -> jax.Array:
-        """The vector of a starting point."""
+        """`start` as a traceable function, for a target with a key."""
         given = [point[name] for name in self._given]
         values = self._initial(*given, *(data[name] for name in self._arguments))
         return jnp.concatenate([jnp.ravel(value) for value in values])
@@ -114,47 +175,50 @@ class Graph:
         return [piece.reshape(shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
 
 
-def _check_continuous(model: pm.Model) -> None:
+def _joined(values: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.ravel(value) for value in values], dtype=float)
+
+
+def _evaluate(graph: Graph, points: jax.Array, data: Data) -> tuple[Any, ...]:
+    def at(theta: jax.Array) -> tuple[Any, ...]:
+        return *jax.value_and_grad(graph.logp)(theta, data), graph.constrain(theta, data)
+
+    return jax.vmap(at)(points)
+
+
+def _likelihoods(graph: Graph, points: jax.Array, data: Data) -> jax.Array:
+    return jax.vmap(lambda theta: graph.terms(theta, data)[1])(points)
+
+
+def _check_supported(model: pm.Model) -> None:
     if not model.free_RVs:
         raise InputError("The model has no free variable, so there is nothing to sample.")
     if discrete := [value.name for value in model.discrete_value_vars]:
         raise InputError(
             f"The backends need continuous parameters, but these are discrete: {', '.join(discrete)}. "
-            "Sum them out of the model, as pm.Mixture does."
+            'Sum them out of the model, as pm.Mixture does, or use NUTS(engine="pymc").'
         )
+    if agreement.has_minibatches(model):
+        raise InputError(RANDOM)
 
 
-def _initial_point(model: pm.Model, given: Sequence[str]) -> tuple[list[Any], list[Any]]:
+def _prior_and_likelihood(model: pm.Model, rows: Sequence[str]) -> list[Variable]:
+    if not model.potentials:
+        return [model.varlogp, model.observedlogp]
+    held = {model[name] for name in rows}
+    of_data = [term for term in model.potentials if not rows or held.intersection(graph_inputs([term]))]
+    others = [term for term in model.potentials if term not in of_data]
+    return [model.logp([*model.free_RVs, *others]), model.logp([*model.observed_RVs, *of_data])]
+
+
+def _initial_point(model: pm.Model, given: Sequence[str]) -> tuple[list[Variable], list[Variable]]:
     """Inputs for the variables in `given`, and the unconstrained start of every free variable."""
-    free = {rv.name: rv for rv in model.free_RVs}
-    inputs = [pt.tensor(dtype=free[name].dtype, shape=(None,) * free[name].ndim) for name in given]
-    strategies = {rv: v for rv, v in model.rvs_to_initial_values.items() if not isinstance(v, str)}
+    variables = [model[name] for name in given]
+    inputs = [pt.tensor(dtype=rv.dtype, shape=(None,) * rv.ndim) for rv in variables]
     outputs = make_initial_point_expression(
         free_rvs=model.free_RVs,
         rvs_to_transforms=model.rvs_to_transforms,
-        initval_strategies=strategies
-        | {free[name]: value for name, value in zip(given, inputs, strict=True)},
+        initval_strategies=model.rvs_to_initial_values | dict(zip(variables, inputs, strict=True)),
         return_transformed=True,
     )
     return inputs, outputs
-
-
-def _to_jax(inputs: Sequence[Any], outputs: Sequence[Any], data: Sequence[Any]) -> Callable[..., Any]:
-    """A JAX function of `inputs` and `data`. Every other shared variable is frozen at its value."""
-    arguments = [variable.type() for variable in data]
-    swaps = dict(zip(data, arguments, strict=True))
-    for variable in graph_inputs(outputs):
-        if isinstance(variable, SharedVariable) and isinstance(variable.type, pt.TensorType):
-            swaps.setdefault(variable, pt.constant(variable.get_value(), dtype=variable.dtype))
-    try:
-        frozen = graph_replace(list(outputs), swaps, strict=False)
-        graph = FunctionGraph([*inputs, *arguments], frozen, clone=True)
-        # JAX would drop PyMC's parameter checks, so turn them into a density of zero first.
-        in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
-        # That rewrite would turn a network's layers round again, which makes its gradient slower.
-        JAX.excluding("local_lift_transpose_through_dot").optimizer.rewrite(graph)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Skipping")  # checks of shapes, which JAX makes itself
-            return jax_funcify(graph)
-    except NotImplementedError as error:
-        raise InputError(f'JAX cannot evaluate this model ({error}). Use engine="pymc".') from error

@@ -74,6 +74,12 @@ def _by_adam(
     steps = options.steps or _STEPS
     batch = options.batch_size or (256 if rows > 1_024 and not local else rows)
     batch = batch if batch < rows else 0
+    if batch and not density.graph.batchable:
+        if options.batch_size:
+            raise InputError(
+                "This likelihood is not a sum over rows, so it has no minibatches. Leave out batch_size."
+            )
+        batch = 0
     pace = batch / rows if batch else 1.0
     if local:
         family = Family.around(frame, full=full)

@@ -25,7 +25,9 @@ def model_data(design: Design, task: TrainingSet) -> dict[str, np.ndarray]:
     """Every number that depends on the data, by its name in the model."""
     return {
         "X": task.X,
-        "y_data": task.y,
+        "y_data": task.y
+        if task.y.max() < 2**31
+        else task.y.astype(float),  # pm.Data keeps integers in 32 bits
         "y_units": np.array(astuple(design.rows.units)),
         "prior_scales": np.array([block.scale for block in design.blocks()]),
     }
