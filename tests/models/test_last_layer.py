@@ -140,7 +140,7 @@ def test_a_bootstrap_varies_more_than_a_deep_ensemble():
         (lambda: bz.CrossFit(bz.LastLayer(None)), "needs a network"),
         (lambda: MODEL.fit(X, Y, inference="nuts"), "inference must be an object"),
         (lambda: bz.Bootstrap().fit(X, Y, inference=bz.NUTS()), "takes no backend"),
-        (lambda: bz.Recommended().fit(X, Y, inference=bz.NUTS()), "chooses its own backend"),
+        (lambda: bz.Recommended().fit(X, Y, inference=bz.NUTS()), "Recommended takes no backend"),
     ],
 )
 def test_mistakes_are_refused_by_name(make, message):
