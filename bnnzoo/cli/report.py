@@ -23,26 +23,29 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    """Export the study, and print its coverage table."""
+    """Print the study's coverage table, and export it."""
     from bnnzoo.studies.results import load_study
 
     results = load_study(args.folder)
-    results.export(args.prob, args.norm)
-    show(results, args.prob, args.norm)
+    for notice in results.notices:
+        say(notice)
+    show_and_export(results, args.prob, args.norm)
 
 
-def show(results: "StudyResults", prob: float, norm: str) -> None:
-    """Print the coverage table, the first reasons for trouble, and where the files are."""
+def show_and_export(results: "StudyResults", prob: float, norm: str) -> None:
+    """Print the coverage table and the first reasons for trouble, and only then write the files."""
     from bnnzoo.studies.common import tables
     from bnnzoo.studies.report import study_tables
 
+    overview = study_tables.overview(results.summary(prob, norm))
     if results.design["description"]:
         print(results.design["description"], end="\n\n")
     print(f"{100 * prob:g}% {norm} balls. Brackets hold Wilson intervals; ± is a Monte Carlo error.\n")
-    print(tables.text(study_tables.overview(results.summary(prob, norm))), end="\n\n", flush=True)
+    print(tables.text(overview), end="\n\n", flush=True)
     trouble = study_tables.reasons(results.replicates).sort_values("status", kind="stable")
     for problem, n, method, status, count, _, reason in trouble.head(5).itertuples(index=False):
         say(f"{count} {status} of {method} on {problem} at n = {n:,}. The first: {reason}")
+    results.export(prob, norm)
     print(f"Report: {results.folder / 'report.html'}")
     if (plot := results.folder / "figures" / "fits.png").exists():
         print(f"Plot:   {plot}")

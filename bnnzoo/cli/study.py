@@ -1,9 +1,11 @@
 """`bnnzoo study`: run or resume a simulation study."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from bnnzoo.cli import options, report
+from bnnzoo.runtime import files
 from bnnzoo.runtime.errors import InputError
 
 EXAMPLES = """examples:
@@ -65,6 +67,9 @@ def run(args: argparse.Namespace) -> int:
         print(path.read_text(encoding="utf-8", errors="replace"), end="")
         return 0
 
+    from bnnzoo.studies.report import outputs
+    from bnnzoo.studies.results import load_study
+    from bnnzoo.studies.running import runner
     from bnnzoo.studies.study import Study
 
     study = Study.from_toml(args.design).select(
@@ -75,6 +80,10 @@ def run(args: argparse.Namespace) -> int:
         seed=args.seed,
     )
     out = args.out or f"out/{path.stem}"
-    results = study.run(out, args.workers, args.scheduler, retry_failed=args.retry_failed)
-    report.show(results, 0.95, "l2")
+    files.check_folder(out)
+    folder = Path(out).expanduser()
+    outputs.check_folder(folder, report=True)
+    runner.complete(study.plan, folder, args.workers, args.scheduler, True, args.retry_failed)
+    results = load_study(folder)
+    report.show_and_export(results, 0.95, "l2")
     return int((results.replicates["status"] == "failed").all())

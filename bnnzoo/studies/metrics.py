@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from bnnzoo.evaluation import calibration
-from bnnzoo.evaluation.arrays import as_draws
 from bnnzoo.runtime.errors import InputError, unknown
+from bnnzoo.studies.columns import check_metric_name
+from bnnzoo.studies.common.scores import function_draws
 from bnnzoo.studies.design.settings import listed
-from bnnzoo.studies.folder.rows import check_metric_name
-from bnnzoo.studies.running.fitter import Data, seed_for
+from bnnzoo.studies.replicate import Data, seed_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +37,6 @@ class Fit(Data):
 
 
 type Metric = Callable[[Fit], float | Mapping[str, float]]
-
-
-def function_draws(posterior: Any, X: np.ndarray) -> np.ndarray:
-    """Draws of the function, of shape (draws, rows). Several classes lie side by side."""
-    function = getattr(posterior, "function", posterior)
-    if not callable(function):
-        raise InputError(f"A method must return an object with function(X), not {type(posterior).__name__}.")
-    draws = as_draws(function(X), classes=True)
-    return draws.reshape(len(draws), -1)
 
 
 def train_and_valid(fit: Fit) -> dict[str, float]:

@@ -5,36 +5,46 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn, Protocol
 
 import pandas as pd
 
 from bnnzoo.evaluation.balls import NORMS
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import DataWarning, InputError, unknown, warn
+from bnnzoo.runtime.serial import from_json
 from bnnzoo.runtime.spreadsheet import write_csv
 from bnnzoo.studies import summaries
+from bnnzoo.studies.columns import BALL, CELL, KEY, LEVEL, SUP_BALL
 from bnnzoo.studies.common import tables
-from bnnzoo.studies.design import specs
+from bnnzoo.studies.common.attempt import FAILED
+from bnnzoo.studies.common.scores import function_draws
 from bnnzoo.studies.design.cases import Case
 from bnnzoo.studies.design.methods import Method
 from bnnzoo.studies.design.settings import listed
 from bnnzoo.studies.folder import manifest, store
-from bnnzoo.studies.folder.rows import BALL, CELL, KEY, LEVEL, SUP_BALL, Curves
-from bnnzoo.studies.metrics import function_draws
-from bnnzoo.studies.report import study_page, study_tables
-from bnnzoo.studies.running.fitter import Data, Fitter, simulate
+from bnnzoo.studies.folder.rows import Curves
+from bnnzoo.studies.plan import Plan
+from bnnzoo.studies.replicate import Data, simulate
+from bnnzoo.studies.report import outputs, study_tables
+from bnnzoo.studies.report.study_page import StudyPage
+from bnnzoo.studies.running.fitter import Fitter
 
-if TYPE_CHECKING:
-    from bnnzoo.studies.study import Study
+
+class Planned(Protocol):
+    """A `Study`, as far as its results need it."""
+
+    @property
+    def plan(self) -> Plan:
+        """The design as plain data."""
 
 
-def load_study(out: str | os.PathLike[str], study: "Study | None" = None) -> "StudyResults":
+def load_study(out: str | os.PathLike[str], study: Planned | None = None) -> "StudyResults":
     """The results in a study folder, finished or not.
 
     A folder holds no code. To refit a replicate that involves your own problem or method, pass the `study`.
     """
-    return StudyResults(Path(out).expanduser(), study)
+    return StudyResults(Path(out).expanduser(), None if study is None else study.plan)
 
 
 class StudyResults:
@@ -46,15 +56,18 @@ class StudyResults:
         One row for each problem, size, method and replicate, at the level 0.95 in the L2 norm.
     design : dict
         The seed, the definitions of the problems and methods, and the library versions.
+    notices : list of str
+        The methods whose algorithm has changed since their rows were made.
     folder : Path
     """
 
-    def __init__(self, folder: Path, study: "Study | None" = None) -> None:
+    def __init__(self, folder: Path, plan: Plan | None = None) -> None:
         with store.reading(folder) as opened:
-            design, table = opened.design(), opened.table()
+            table, makers, design = opened.table(), opened.makers(), opened.design()
         if design is None or table.empty:
             raise InputError(f"{folder} holds no finished replicate yet. Run the study first.")
-        self.folder, self.design, self._study = folder, design, study
+        self.folder, self.design, self._plan = folder, design, plan
+        self.notices = manifest.outdated(design, makers)
         places = {
             kind: {name: i for i, name in enumerate(design[kind + "s"])} for kind in ("problem", "method")
         }
@@ -100,12 +113,15 @@ class StudyResults:
     ) -> pd.DataFrame:
         """Coverage at each blow-up (the four of `bz.blowups` by default), with its Wilson interval.
 
-        Leave a column out of `by` to pool over it.
+        Leave a column out of `by` to pool over it. Methods on the same data are not independent, so an
+        interval that pools them counts data sets and not fits.
         """
         factors = None
         if blowups is not None:
             factors = {f"{checks.positive('blowups', factor):g}": factor for factor in listed(blowups)}
         keys = [checks.choice("column to group by", key, CELL) for key in listed(by)]
+        if not keys:
+            raise InputError(f"by needs at least one of {', '.join(CELL)}.")
         return summaries.coverage(self.at(prob, norm), factors, keys)
 
     def paired(
@@ -133,7 +149,7 @@ class StudyResults:
     ) -> Curves:
         """The stored grid, truth, centre, pointwise band and any kept draws of one fit."""
         row = self._find(problem=problem, n=n, method=method, replicate=replicate)
-        if row["status"] == "failed":
+        if row["status"] == FAILED:
             raise InputError(f"That fit failed, so it has no curves. The reason: {row['reason']}")
         with store.reading(self.folder) as opened:
             return opened.curves(int(row.name))
@@ -141,8 +157,11 @@ class StudyResults:
     def data(self, problem: str | None = None, n: int | None = None, replicate: int = 0) -> Data:
         """The rows, grid and truth of one replicate, simulated again."""
         row = self._find(problem=problem, n=n, replicate=replicate)
-        case = copy.deepcopy(self._own("problems", row["problem"]))
-        case = case or Case(row["problem"], specs.decode(self.design["problems"][row["problem"]]["spec"]))
+        name, plan = row["problem"], self._checked_plan()
+        if plan and name in plan.cases:
+            case = copy.deepcopy(plan.cases[name])
+        else:
+            case = Case(name, from_json(self.design["problems"][name]["spec"], _refuse_own))
         return simulate(self.design["seed"], case, int(row["n"]), replicate, self.design["test"])
 
     def refit(
@@ -155,16 +174,18 @@ class StudyResults:
         from threadpoolctl import threadpool_limits
 
         row = self._find(problem=problem, n=n, method=method, replicate=replicate)
-        chosen = self._own("methods", row["method"])
-        if chosen is None:
-            model, inference, smoothness, _ = specs.decode(self.design["methods"][row["method"]]["spec"])
-            chosen = Method(row["method"], model, inference, smoothness=smoothness)
+        name, plan = row["method"], self._checked_plan()
+        if plan and name in plan.methods:
+            chosen = plan.methods[name]
+        else:
+            model, inference, smoothness, _ = from_json(self.design["methods"][name]["spec"], _refuse_own)
+            chosen = Method(name, model, inference, smoothness=smoothness)
         with threadpool_limits(1):
             data = self.data(row["problem"], row["n"], replicate)
             posterior = Fitter(data, int(row["n"])).fit(chosen).posterior
         gap = function_draws(posterior, data.grid).mean(axis=0) - data.truth.ravel()
         error = math.sqrt((gap**2).mean())
-        if row["status"] != "failed" and not math.isclose(error, row["error"], rel_tol=1e-4):
+        if row["status"] != FAILED and not math.isclose(error, row["error"], rel_tol=1e-4):
             warn(
                 f"The refit's error is {error:.5g}, but {row['error']:.5g} is stored. Other versions, "
                 "hardware or thread counts round differently, and training amplifies that.",
@@ -174,18 +195,22 @@ class StudyResults:
 
     def save_report(self, path: str | os.PathLike[str], prob: float = LEVEL, norm: str = "l2") -> None:
         """Write the report as one self-contained HTML page."""
-        study_page.Report(self, prob, norm).page().save(path)
+        self._page(prob, norm).page().save(path)
 
     def export(self, prob: float = LEVEL, norm: str = "l2", *, report: bool = True) -> None:
         """Write replicates.csv, summary.csv, report.html, tables/ and figures/ into the study folder."""
-        content = study_page.Report(self, prob, norm)
+        outputs.check_folder(self.folder, report)
+        content = self._page(prob, norm)
         write_csv(self.replicates, self.folder / "replicates.csv")
         write_csv(content.summary, self.folder / "summary.csv")
         if report:
-            content.save(self.folder)
+            outputs.write_report(content, self.folder)
 
     def __repr__(self) -> str:
         return tables.text(study_tables.overview(self.summary()))
+
+    def _page(self, prob: float, norm: str) -> StudyPage:
+        return StudyPage(self.at(prob, norm), self.design, self.notices, self.curves, prob, norm)
 
     def _find(self, **wanted: Any) -> Any:
         rows = self._table
@@ -198,10 +223,16 @@ class StudyResults:
             rows = rows if value is None else rows[rows[key] == value]
         return rows.iloc[0]
 
-    def _own(self, kind: str, name: str) -> Any:
-        """The problem or method of this name in the user's design, which must be the stored one."""
-        if self._study is None:
-            return None
-        cells = set(self._table[CELL].drop_duplicates().itertuples(index=False, name=None))
-        manifest.check(self.design, manifest.record(self._study.resuming(self.design)), cells, self.folder)
-        return next((item for item in getattr(self._study, kind) if item.name == name), None)
+    def _checked_plan(self) -> Plan | None:
+        """The user's design, if it was given, which must be the stored one."""
+        if self._plan is not None:
+            cells = set(self._table[CELL].drop_duplicates().itertuples(index=False, name=None))
+            manifest.merge(self.design, self._plan.continuing(self.design["seed"]), cells, self.folder)
+        return self._plan
+
+
+def _refuse_own(role: str, name: str) -> NoReturn:
+    raise InputError(
+        f"This needs your own {name!r}, and a study folder holds no code. "
+        "Pass the design too: bz.load_study(folder, study)."
+    )

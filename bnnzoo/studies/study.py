@@ -5,23 +5,20 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bnnzoo.runtime import checks, seeds
-from bnnzoo.runtime.cluster import DaskPool
 from bnnzoo.runtime.errors import InputError, unknown
-from bnnzoo.runtime.progress import say
-from bnnzoo.runtime.workers import LocalPool
+from bnnzoo.runtime.settings import Settings, check_keys, table
 from bnnzoo.studies import problems as built_in
 from bnnzoo.studies.design import settings as options
 from bnnzoo.studies.design import toml_file
 from bnnzoo.studies.design.cases import as_cases, sizes
 from bnnzoo.studies.design.presets import PRESETS, as_methods, check_defaults
-from bnnzoo.studies.design.settings import Settings
-from bnnzoo.studies.folder import manifest, store
 from bnnzoo.studies.metrics import as_metrics
+from bnnzoo.studies.plan import Plan, check_fits
+from bnnzoo.studies.report import outputs
 from bnnzoo.studies.results import StudyResults
 from bnnzoo.studies.running import runner
 
@@ -76,10 +73,11 @@ class Study:
         self.seed, self._seed_is_drawn = seeds.resolve(seed), seed is None
         self.test = checks.count("test", test, minimum=0)
         self.keep_draws = checks.count("keep_draws", keep_draws, minimum=0)
-        self.defaults = options.table("defaults", {} if defaults is None else defaults)
+        self.defaults = table("defaults", {} if defaults is None else defaults)
         check_defaults(self.defaults)
         self.problems = tuple(as_cases(problems, self.n))
         self.methods = tuple(as_methods(methods, self.defaults))
+        check_fits(sum(len(case.n) for case in self.problems) * len(self.methods))  # before they are listed
         self.metrics = as_metrics([] if metrics is None else metrics)
         self._chosen: dict[str, list[str]] = {}
         self._check()
@@ -92,6 +90,7 @@ class Study:
             name, times = Counter(names).most_common(1)[0]
             if times > 1:
                 raise InputError(f"{times} {kind}s are called {name!r}. Give each a name of its own.")
+        self.plan.check_size()
         used = {name for names in self.cells.values() for name in names}
         for method in self.methods:
             with options.within(f"Method {method.name!r}"):
@@ -99,7 +98,7 @@ class Study:
                     if not any(options.matches(name, [wanted]) for name in problems):
                         raise unknown("problem", wanted, problems)
                 every = sorted({n for case in self.problems for n in case.n})
-                options.check_keys("sample size", list(map(str, method.n or ())), list(map(str, every)))
+                check_keys("sample size", list(map(str, method.n or ())), list(map(str, every)))
                 if method.name not in used:
                     raise InputError("Its limits leave it no problem to run on.")
                 for n in every:
@@ -126,6 +125,23 @@ class Study:
             for n in case.n
         }
         return {key: names for key, names in cells.items() if names}
+
+    @property
+    def plan(self) -> Plan:
+        """The design as plain data."""
+        return Plan(
+            name=self.name,
+            description=self.description,
+            cases={case.name: case for case in self.problems},
+            methods={method.name: method for method in self.methods},
+            metrics=self.metrics,
+            cells=self.cells,
+            replicates=self.replicates,
+            seed=self.seed,
+            seed_is_drawn=self._seed_is_drawn,
+            test=self.test,
+            keep_draws=self.keep_draws,
+        )
 
     def _is_chosen(self, kind: str, name: str) -> bool:
         return kind not in self._chosen or options.matches(name, self._chosen[kind])
@@ -164,6 +180,7 @@ class Study:
             study.methods += tuple(as_methods(new, study.defaults))
         if not study.cells:
             raise InputError("None of the chosen methods runs on the chosen problems. Choose others.")
+        study.plan.check_size()
         return study
 
     def run(
@@ -193,38 +210,15 @@ class Study:
         retry_failed : bool
             Fit again what is stored as failed.
         """
-        if workers is not None and scheduler is not None:
-            raise InputError("Give either workers or a scheduler, not both: a cluster has its own workers.")
-        workers = None if workers is None else checks.count("workers", workers)
-        pool = partial(LocalPool, workers) if scheduler is None else partial(DaskPool, scheduler)
         folder = Path(out).expanduser()
-        with store.writing(folder) as opened:
-            stored, statuses = opened.design(), opened.statuses()
-            study = self.resuming(stored)
-            done = {key for key, status in statuses.items() if not (retry_failed and status == "failed")}
-            design = manifest.merge(stored, manifest.record(study), {key[:3] for key in statuses}, folder)
-            tasks = runner.missing_tasks(study, done)
-            if tasks:
-                if stored and statuses and len(design["versions"]) > len(stored["versions"]):
-                    say("The stored rows were made with other library versions. The report lists both.")
-                opened.set_design(design)
-                say(
-                    f"{sum(len(task.methods) for task in tasks):,} fits to run, {len(done):,} stored.",
-                    progress,
-                )
-                try:
-                    runner.run(tasks, opened, pool, self.name or "study", progress)
-                except KeyboardInterrupt:
-                    say(f"Stopped. {folder} keeps {len(opened.statuses()):,} fits: run again to resume.")
-                    say("`bnnzoo report` on the folder summarises them.")
-                    raise
-            results = StudyResults(folder, study)
-            results.export(report=report)
+        outputs.check_folder(folder, report)
+        runner.complete(self.plan, folder, workers, scheduler, progress, retry_failed)
+        results = StudyResults(folder, self.plan)
+        results.export(report=report)
         return results
 
-    def resuming(self, stored: manifest.Record | None) -> "Study":
-        """The study as it continues a stored design: with that design's seed, if it was given none."""
-        return self.select(seed=stored["seed"]) if stored and self._seed_is_drawn else self
+    def resuming(self, stored: dict[str, Any] | None) -> "Study":  # kept for programs written against 0.1.0
+        return self.select(seed=self.plan.continuing(stored["seed"]).seed) if stored else self
 
     def __repr__(self) -> str:
         problems, methods = [case.name for case in self.problems], [method.name for method in self.methods]
@@ -237,5 +231,5 @@ def _lacking(kind: str, wanted: list[str], present: Sequence[Any], others: list[
     names = [item.name for item in present]
     lacking = [name for name in wanted if not any(options.matches(known, [name]) for known in names)]
     families = [name.partition("[")[0] for name in names]
-    options.check_keys(kind, lacking, dict.fromkeys([*families, *others]))
+    check_keys(kind, lacking, dict.fromkeys([*families, *others]))
     return list(dict.fromkeys(lacking))

@@ -11,18 +11,24 @@ import numpy as np
 import pandas as pd
 
 from bnnzoo.evaluation.balls import blowups
-from bnnzoo.studies.folder.rows import BANDS, CELL, KEY, STATUSES, SUP_BALL, TEXTS
+from bnnzoo.studies.columns import BANDS, CELL, KEY, SUP_BALL, TEXTS
+from bnnzoo.studies.common.attempt import FAILED, STATUSES
 
 SUFFIXES = dict(zip(blowups(2), ("", "_sqrt_ln_n", "_ln_n", "_ln_n_cubed"), strict=True))
-_Z = 1.959963984540054
+_DATA_SET = ["problem", "n", "replicate"]
 _RESAMPLES = 200
 
 
-def wilson(hits: Any, trials: Any) -> tuple[Any, Any]:
-    """The 95% Wilson interval of a proportion."""
-    middle, half = hits + _Z**2 / 2, _Z * np.sqrt(hits * (trials - hits) / trials + _Z**2 / 4)
-    lower, upper = (middle - half) / (trials + _Z**2), (middle + half) / (trials + _Z**2)
-    return lower * (hits > 0), np.minimum(upper + (hits == trials), 1)  # exact at the ends
+def wilson(share: pd.Series, trials: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """The 95% Wilson interval of each share. Counts that are not whole are rounded so as to widen it."""
+    from scipy.stats import binomtest
+
+    whole = np.floor(trials.to_numpy(float) + 1e-9)
+    hits = (share.to_numpy(float) * whole).round(6)
+    lower, upper = (
+        binomtest(k, whole).proportion_ci(method="wilson") for k in (np.floor(hits), np.ceil(hits))
+    )
+    return lower.low, upper.high
 
 
 def measures(rows: pd.DataFrame) -> list[str]:
@@ -43,15 +49,21 @@ def _counts(rows: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 
 
 def _proportion(hit: pd.Series, rows: pd.DataFrame, by: Sequence[str], name: str) -> pd.DataFrame:
-    """Among the fits that returned, with its interval, and (`_all`) with failures as misses."""
-    groups = pd.DataFrame({"hit": hit, "failed": rows["status"] == "failed"}).groupby(
-        [rows[key] for key in by], sort=False
-    )
+    """Among the fits that returned, with its interval, and (`_all`) with failures as misses.
+
+    The m fits to one data set may all hit or miss together. The interval allows for that, by taking
+    (Σm)² / Σm² as the number of trials, which is the number of data sets if each has as many fits.
+    """
+    keys = [rows[key] for key in by]
+    # Each fit carries the m of its data set, so that the sum over fits is Σm².
+    m = hit.groupby([rows[key] for key in dict.fromkeys([*by, *_DATA_SET])]).transform("count")
+    table = pd.DataFrame({"hit": hit, "m": m.where(hit.notna()), "failed": rows["status"] == FAILED})
+    groups = table.groupby(keys, sort=False)
     hits, trials, failed = groups["hit"].sum(), groups["hit"].count(), groups["failed"].sum()
-    lower, upper = wilson(hits, trials)
+    lower, upper = wilson(hits / trials, trials**2 / groups["m"].sum())
     everything = (hits / (trials + failed)).where((trials > 0) | (failed == groups.size()))
     columns = {"": hits / trials, "_lower": lower, "_upper": upper, "_all": everything}
-    return pd.DataFrame({name + suffix: values for suffix, values in columns.items()})
+    return pd.DataFrame({name + suffix: values for suffix, values in columns.items()}, hits.index)
 
 
 def _factors(rows: pd.DataFrame) -> dict[str, pd.Series]:

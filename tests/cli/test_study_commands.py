@@ -62,6 +62,9 @@ def test_a_study_runs_in_parts_and_is_reported_at_another_level(folder, capsys):
         ("study demo --n 15,000", "no thousands mark"),
         ("study demo --methods nuts,", "separated by commas"),
         ("study demo --replicates 0", "replicates must be"),
+        ("study demo --replicates 1000000000", "fits need"),
+        ("study demo --n 1000000000000", "Ask for fewer rows"),
+        ("study demo --out -", "'-'"),
         ("study demo --workers 0", "workers must be"),
         ("study demo --out mine.toml", "as a study folder"),
         ("report .", "not a study folder"),
@@ -71,6 +74,27 @@ def test_a_mistake_is_one_message_and_writes_nothing(folder, capsys, words, mess
     assert main(words.split()) == 2
     assert message in capsys.readouterr().err
     assert not folder.parent.exists()
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "report.html", "tables/coverage.tex", "figures/fits.pdf"])
+def test_a_study_never_replaces_a_file_of_another_kind(folder, capsys, name):
+    (folder / name).parent.mkdir(parents=True)
+    (folder / name).write_text("dose,response")
+    assert main(["study", "mine.toml"]) == 2
+    assert name in capsys.readouterr().err
+    assert [path.read_text() for path in folder.rglob("*") if path.is_file()] == ["dose,response"]
+
+
+def test_results_are_printed_even_if_they_cannot_be_written(folder, capsys):
+    folder.mkdir(parents=True)
+    (folder / "tables").touch()
+    assert main(["study", "mine.toml", "--replicates", "1", "--workers", "1"]) == 2
+    assert "exact[width=2]" in capsys.readouterr().out
+    (folder / "summary.csv").write_text("dose,response")
+    assert main(["report", str(folder)]) == 2
+    printed = capsys.readouterr()
+    assert ("exact[width=2]" in printed.out, "summary.csv" in printed.err) == (True, True)
+    assert (folder / "summary.csv").read_text() == "dose,response"
 
 
 def test_a_shown_design_can_be_run_as_a_file(tmp_path, capsys):

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 import bnnzoo as bz
-from bnnzoo.studies.design import specs, toml_file
-from bnnzoo.studies.design.fingerprint import fingerprint
+from bnnzoo.runtime.serial import from_json, to_json
+from bnnzoo.studies.common.fingerprint import fingerprint
+from bnnzoo.studies.design import toml_file
 from bnnzoo.studies.design.presets import PRESETS
+from bnnzoo.studies.running.tasks import missing_tasks
 from tests.studies.toy import Exact
 
 BASE = 'problems = ["g0"]\nn = 100\n'
@@ -35,7 +37,7 @@ def test_a_built_in_study_survives_its_json_record(name):
     study = bz.Study.from_toml(name)
     assert (study.name, bool(study.description)) == (name, True)
     for part in [*(case.problem for case in study.problems), *(m.definition for m in study.methods)]:
-        assert specs.decode(specs.encode(part)) == part
+        assert from_json(to_json(part), own=None) == part
 
 
 def test_the_driver_loads_no_heavy_library():
@@ -173,3 +175,33 @@ def test_a_selection_narrows_a_run_or_adds_a_built_in_under_the_designs_defaults
         study.select(problems=["g3"], methods=["bootstrap"])
     with pytest.raises(bz.InputError, match="Did you mean 'metropolis'"):
         study.select(methods=["metroplis"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"replicates": 10**9}, "1,000,000,000 fits need"),
+        ({"n": 10**12}, "n = 1,000,000,000,000"),
+        ({"n": range(2, 10**30)}, "over 10,000 values"),
+        ({"test": 10**9}, "test rows"),
+        ({"keep_draws": 10**12}, "keep_draws"),
+        ({"problems": [{"name": "conjugate", "dimension": 10**9}]}, "1,000,000,000 inputs"),
+        ({"methods": [{"name": "nuts", "grid": {"inference.draws": range(1, 10**9)}}]}, "over 10,000 values"),
+        (
+            {
+                "methods": [
+                    {"name": "nuts", "grid": {f"inference.{k}": range(1, 1001) for k in ("draws", "tune")}}
+                ]
+            },
+            "1,000,000 combinations",
+        ),
+    ],
+)
+def test_an_absurd_size_is_refused_from_the_sizes_alone(changes, message):
+    with pytest.raises(bz.InputError, match=message):
+        bz.Study(**{"problems": "g0", "methods": "nuts", "n": 100, **changes})
+
+
+def test_only_the_replicates_that_are_run_count_towards_the_limit():
+    study = bz.Study("g0", bz.Method("few", Exact(), replicates=2), 100, replicates=10**15)
+    assert [task.replicate for task in missing_tasks(study.plan, set())] == [0, 1]

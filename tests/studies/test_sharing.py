@@ -1,5 +1,7 @@
 """The engine with the package's own models."""
 
+import functools
+import json
 import shutil
 import warnings
 from pathlib import Path
@@ -10,7 +12,8 @@ import pytest
 
 import bnnzoo as bz
 from bnnzoo.studies.metrics import train_and_valid
-from bnnzoo.studies.running.fitter import Fitter, simulate
+from bnnzoo.studies.replicate import simulate
+from bnnzoo.studies.running.fitter import Fitter, _key
 from bnnzoo.studies.running.scoring import measure
 
 pytestmark = pytest.mark.filterwarnings("ignore::bnnzoo.ConvergenceWarning")
@@ -42,12 +45,26 @@ def test_methods_in_one_replicate_get_identical_features_from_one_training(monke
 
     row = measure(methods[0], a, data, {"thesis": train_and_valid}, 0)
     assert row.status == "ok"
+    assert row.numbers["cost_gradients"] == a.posterior.cost.gradients > 0
+    assert row.numbers["cost_training"] == a.posterior.cost.training > 0
+    assert json.loads(row.resolved_settings)["draws"] == 4000
     assert row.numbers["log_density"] == pytest.approx(
         a.posterior.log_density(data.X_test, data.y_test).mean()
     )
     assert row.metrics["train_mse"] == pytest.approx(
         np.mean((a.posterior.predict(data.X)["mean"] - data.y) ** 2)
     )
+
+
+def test_networks_that_only_look_alike_are_not_shared():
+    def build(shape, width):
+        raise NotImplementedError
+
+    networks = [functools.update_wrapper(functools.partial(build, width=width), build) for width in (2, 3)]
+    networks += [bz.MLP((2,)), bz.MLP((2,), epochs=3)]
+    keys = [_key(bz.LastLayer(network)) for network in networks]
+    assert len(set(keys)) == 4
+    assert keys == [_key(bz.LastLayer(network)) for network in networks]
 
 
 def test_the_bias_aware_ball_widens_that_of_the_same_cross_fit():

@@ -2,19 +2,22 @@
 
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bnnzoo as bz
 from bnnzoo.evaluation.balls import ball_from_draws
 from bnnzoo.studies.folder import store
-from bnnzoo.studies.folder.rows import Row
+from bnnzoo.studies.folder.rows import FitRecord
 from bnnzoo.studies.problems.conjugate import Conjugate
-from bnnzoo.studies.running import runner
+from bnnzoo.studies.report.study_tables import estimates
+from bnnzoo.studies.running.tasks import missing_tasks
 from tests.studies.toy import Exact
 
 
@@ -84,7 +87,7 @@ def test_a_study_with_no_seed_resumes_with_the_folders(finished, folder):
 
 
 def test_a_stopped_run_leaves_the_problems_evenly_covered():
-    tasks = runner.missing_tasks(design(n=[30, 60], replicates=50), set())
+    tasks = missing_tasks(design(n=[30, 60], replicates=50).plan, set())
     assert pd.Series([(task.problem, task.n) for task in tasks[:100]]).value_counts().tolist() == [25] * 4
 
 
@@ -149,7 +152,10 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(finished, folder):
         with store.writing(folder) as opened:
             opened.connection.execute("PRAGMA max_page_count = 1")  # no more pages than it has
             opened.add(
-                "line", 30, 9, [Row("a", "failed"), Row("b", "ok", distances={"l2": np.zeros(99_999)})]
+                "line",
+                30,
+                9,
+                [FitRecord("a", "failed"), FitRecord("b", "ok", distances={"l2": np.zeros(99_999)})],
             )
 
     with pytest.raises(bz.BnnzooError, match="disk is full"):
@@ -159,11 +165,54 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(finished, folder):
 
 def test_a_newer_damaged_or_missing_store_is_refused(folder, tmp_path):
     with closing(sqlite3.connect(folder / store.FILE)) as connection:
-        connection.execute("PRAGMA user_version = 2")
-    with pytest.raises(bz.InputError, match="study format 2"):
+        connection.execute("PRAGMA user_version = 3")
+    with pytest.raises(bz.InputError, match="study format 3"):
         bz.load_study(folder)
     (folder / store.FILE).write_text("not a database " * 100)
     with pytest.raises(bz.InputError, match="damaged"):
         design().run(folder)
     with pytest.raises(bz.InputError, match="not a study folder"):
         bz.load_study(tmp_path)
+
+
+def test_coverage_and_paired_differences_are_those_of_the_stored_rows(folder):
+    methods = {"exact": Exact(), "narrow": Exact(0.3)}
+    results = design(methods=methods, replicates=12).run(folder, workers=1, report=False)
+    rows = results.at(0.8, "sup").query("problem == 'line'")
+    exact, narrow = (rows[rows["method"] == name].set_index("replicate") for name in methods)
+
+    found = results.coverage(0.8, "sup", blowups=[1, 3]).query("problem == 'line' and method == 'narrow'")
+    hits = [int((narrow["error"] <= factor * narrow["radius"]).sum()) for factor in (1, 3)]
+    assert hits[0] < hits[1]
+    assert list(found["coverage"]) == [count / 12 for count in hits]
+    interval = stats.binomtest(hits[1], 12).proportion_ci(method="wilson")
+    assert tuple(found.iloc[1][["coverage_lower", "coverage_upper"]]) == pytest.approx(tuple(interval))
+
+    (gap,) = results.paired("narrow", "radius", 0.8, "sup").query("problem == 'line'").itertuples()
+    assert (gap.method, gap.baseline, gap.pairs) == ("exact", "narrow", 12)
+    assert gap.difference == pytest.approx((exact["radius"] - narrow["radius"]).mean())
+    assert gap.se == pytest.approx(stats.sem(exact["radius"] - narrow["radius"]))
+
+
+def test_a_saved_report_is_at_the_level_and_norm_asked_for(finished, tmp_path):
+    finished.save_report(tmp_path / "page.html", 0.5, "sup")
+    html = (tmp_path / "page.html").read_text(encoding="utf-8")
+    wanted, usual = (estimates(finished.summary(*ball), "radius")[0] for ball in [(0.5, "sup"), (0.95, "l2")])
+    assert (wanted in html, usual in html, "50%, sup norm" in html) == (True, False, True)
+
+
+def test_a_metric_cannot_change_what_others_see(finished, tmp_path):
+    def vandal(fit):
+        for array in (fit.X, fit.y, fit.grid, fit.truth, fit.draws):
+            array *= 0
+        return 0
+
+    methods = {"first": Exact(), "exact": Exact()}
+    rows = design(methods=methods, metrics=[vandal]).run(tmp_path, workers=1, report=False).replicates
+    assert list(rows.query("method == 'exact'")["error"]) == list(finished.replicates["error"])
+
+
+def test_what_cannot_reach_a_worker_is_refused(tmp_path):
+    lock = threading.Lock()
+    with pytest.raises(bz.InputError, match="cannot be sent to a worker"):
+        design(metrics={"locked": lambda fit: lock.locked()}).run(tmp_path)

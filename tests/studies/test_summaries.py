@@ -20,7 +20,36 @@ def rows(error, radius, method="a", n=100, **columns):
 def test_the_interval_is_wilsons(hits, misses):
     trials = max(hits + misses, 1)
     expected = stats.binomtest(hits, trials).proportion_ci(method="wilson")
-    assert summaries.wilson(hits, trials) == pytest.approx(tuple(expected))
+    found = summaries.coverage(rows(2.0 * (np.arange(trials) >= hits), 1.0), {"1": 1}, ["method"]).iloc[0]
+    assert (found["coverage_lower"], found["coverage_upper"]) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize(("level", "correlation"), [(0.95, 1.0), (0.8, 0.9), (0.5, 0.99), (0.8, 0.0)])
+@pytest.mark.parametrize("limits", [(30,) * 6, (30, 30, 10, 10, 10, 10)])
+def test_an_interval_that_pools_methods_on_the_same_data_covers(level, correlation, limits):
+    rng, studies = np.random.default_rng(0), 400
+    shared, own = rng.standard_normal((studies, 30, 1)), rng.standard_normal((studies, 30, 6))
+    error = stats.norm.cdf(np.sqrt(correlation) * shared + np.sqrt(1 - correlation) * own)
+    index = pd.MultiIndex.from_product(map(range, error.shape), names=["problem", "replicate", "method"])
+    table = pd.DataFrame(
+        {"n": 100, "status": "ok", "error": error.ravel(), "radius": level}, index
+    ).reset_index()
+    table = table[table["replicate"] < np.take(limits, table["method"])]
+
+    def holds(fits):
+        found = summaries.coverage(fits, {"1": 1}, ["problem"])
+        return ((found["coverage_lower"] <= level) & (level <= found["coverage_upper"])).mean()
+
+    assert holds(table) > 0.92
+    if correlation:  # the control: the same fits, each said to have had data of its own
+        assert holds(table.assign(replicate=range(len(table)))) < 0.85
+
+
+def test_copies_of_a_method_leave_the_interval_as_it_is():
+    error = np.arange(20.0)
+    table = pd.concat([rows(error, 15.5, name) for name in "abc"], ignore_index=True)
+    one, pooled = (summaries.coverage(table, {"1": 1}, by).iloc[0] for by in (["method"], ["problem"]))
+    assert list(pooled.filter(like="coverage")) == list(one.filter(like="coverage"))
 
 
 def test_flagged_fits_count_and_failures_count_as_misses():

@@ -6,10 +6,11 @@ from typing import Any
 
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.settings import change, check_keys, settings_of
 from bnnzoo.studies import problems
+from bnnzoo.studies.common.fingerprint import is_ours
 from bnnzoo.studies.design import settings as options
-from bnnzoo.studies.design.fingerprint import changed_settings, is_ours
-from bnnzoo.studies.design.specs import describe
+from bnnzoo.studies.design.specs import changed_settings, describe
 from bnnzoo.studies.problems.custom import FunctionProblem
 
 _OWN_KEYS = ("name", "use", "n", "note", "grid")
@@ -54,11 +55,11 @@ def _from_entry(entry: Any, name: str | None) -> list[Case]:
     if use is None:
         raise InputError(f"A problem needs a name. This one has only: {', '.join(table)}.")
     problem = _as_problem(use)
-    options.check_keys(f"setting of {_label(problem)}:", table, [*options.field_names(problem), *_OWN_KEYS])
-    problem = options.change(problem, {key: value for key, value in table.items() if key not in _OWN_KEYS})
+    check_keys(f"setting of {_label(problem)}:", table, [*settings_of(problem), *_OWN_KEYS])
+    problem = change(problem, {key: value for key, value in table.items() if key not in _OWN_KEYS})
     cases = []
     for point in options.grid_points(table.get("grid", {})):
-        varied = options.change(problem, point)
+        varied = change(problem, point)
         label = _label(varied) if name is None and _built_in(varied) else None
         label = label or options.variant(name or _label(problem), point)
         cases.append(Case(label, varied, sizes(table.get("n")), str(table.get("note", ""))))

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
+from bnnzoo.models.fitting.options import check_backend
+from bnnzoo.models.model import as_model
+from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.settings import Settings, change, check_keys, part, settings_of, table
 from bnnzoo.studies.design import settings as options
-from bnnzoo.studies.design.fingerprint import is_ours
-from bnnzoo.studies.design.settings import Settings
 from bnnzoo.studies.design.specs import describe
 
 OWN_KEYS = ("inference", "ball", "problems", "n", "replicates")
@@ -60,22 +62,17 @@ class Method:
                 checks.count("replicates", self.replicates)
 
     def _check_model(self) -> None:
-        if isinstance(self.model, type) or not callable(getattr(self.model, "fit", self.model)):
-            raise InputError(
-                f"{describe(self.model)} is not a model. Give one such as bz.LastLayer(), an object with "
-                "fit(X, y, *, seed), or a function with those arguments."
-            )
+        model = as_model(self.model)
         if self.inference is not None:
-            if isinstance(self.inference, type) or not hasattr(self.inference, "run"):
-                raise InputError(f"inference must be a backend such as bz.NUTS(), not {self.inference!r}.")
-            if is_ours(self.model) and "prior" not in options.field_names(self.model):
+            check_backend(self.inference)
+            if not model.takes_backend:
                 raise InputError(f"{type(self.model).__name__} takes no backend. Leave out inference.")
         widened = checks.choice("ball", self.ball, ("credible", "bias-aware")) == "bias-aware"
-        if widened and not hasattr(self.model, "last_layer"):
+        if widened and not model.out_of_fold:
             raise InputError("A bias-aware ball needs a cross-fit model.")
         if self.smoothness is not None:
             object.__setattr__(self, "smoothness", checks.positive("smoothness", self.smoothness))
-            if not hasattr(network_of(self.model), "hidden"):
+            if not isinstance(model.parts().get("network"), MLP):
                 raise InputError("Only a model with an MLP can be sized by theory. Leave out smoothness.")
 
     @property
@@ -97,8 +94,8 @@ class Method:
         """The model for n rows."""
         if self.smoothness is None:
             return self.model
-        hidden = type(network_of(self.model)).from_theory(n, self.smoothness).hidden
-        return options.change(self.model, {"network": {"hidden": hidden}})
+        hidden = type(settings_of(self.model)["network"]).from_theory(n, self.smoothness).hidden
+        return change(self.model, {"network": {"hidden": hidden}})
 
     def applies(self, problem: str, n: int, replicate: int = 0) -> bool:
         """Whether its limits let the method run on this replicate."""
@@ -110,14 +107,12 @@ class Method:
 
     def with_settings(self, settings: Settings) -> "Method":
         """A copy with other settings, named as in TOML: ``{"prior.scale": 2, "inference": "advi"}``."""
-        changes = options.table("settings", settings)
-        options.check_keys("setting", changes, [*options.field_names(self.model), *OWN_KEYS])
-        own = {
-            key: options.part(key, getattr(self, key), changes.pop(key)) for key in OWN_KEYS if key in changes
-        }
+        changes = table("settings", settings)
+        check_keys("setting", changes, [*settings_of(self.model), *OWN_KEYS])
+        own = {key: part(key, getattr(self, key), changes.pop(key)) for key in OWN_KEYS if key in changes}
         if "network" in changes:
             changes["network"], own["smoothness"] = _sized(changes["network"], self.smoothness)
-        return replace(self, model=options.change(self.model, changes), **own)
+        return replace(self, model=change(self.model, changes), **own)
 
     def vary(self, grid: Settings) -> list["Method"]:
         """One method for each combination of settings, as in ``{"prior.scale": [0.1, 1, 10]}``."""
@@ -129,18 +124,11 @@ class Method:
         return replace(self.with_settings(point), name=name, point={**self.point, **point})
 
 
-def network_of(model: Any) -> Any:
-    """The model's network, or None."""
-    return getattr(getattr(model, "last_layer", model), "network", None)
-
-
 def _sized(network: Any, smoothness: float | None) -> tuple[Any, float | None]:
     """Take `smoothness` out of a network's settings. It and `hidden` each replace the other."""
     if not isinstance(network, Mapping):
         return network, None
-    from bnnzoo.models.networks.mlp import MLP
-
-    options.check_keys("setting of the network", network, [*options.field_names(MLP), "smoothness"])
+    check_keys("setting of the network", network, [*settings_of(MLP), "smoothness"])
     if "smoothness" in network and "hidden" in network:
         raise InputError("Give the network either hidden or smoothness, which sizes it by theory, not both.")
     rest = {key: value for key, value in network.items() if key != "smoothness"}

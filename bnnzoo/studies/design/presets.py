@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from bnnzoo.runtime import registry
 from bnnzoo.runtime.errors import InputError, unknown
+from bnnzoo.runtime.settings import Settings, check_keys, settings_of, table
 from bnnzoo.studies.design import settings as options
 from bnnzoo.studies.design.methods import OWN_KEYS, Method
-from bnnzoo.studies.design.settings import Settings
 
 _THEORY = {"network": {"smoothness": 1}}
 _LAST_LAYER = {"model": "last-layer", **_THEORY}
@@ -49,18 +50,18 @@ def check_defaults(defaults: Settings) -> None:
     """Refuse a default that no model could take, even where no method of this design would use it."""
     with options.within("defaults"):
         for key, value in defaults.items():
-            options.check_keys("setting", [key], _model_keys())
+            check_keys("setting", [key], _model_keys())
             Method("defaults", _model_keys()[key]).with_settings({key: value})
 
 
 def _model_keys() -> dict[str, Any]:
     """Each setting of a model, with a model that has it."""
     models = [_bare("cross-fit"), _bare("bootstrap")]
-    return {key: model for model in models for key in options.field_names(model)}
+    return {key: model for model in models for key in settings_of(model)}
 
 
 def _bare(name: Any) -> Any:
-    return options.named("model", name)()
+    return registry.named("model", name)()
 
 
 def _from_entry(entry: Any, name: str | None, defaults: Settings) -> list[Method]:
@@ -76,7 +77,7 @@ def _from_entry(entry: Any, name: str | None, defaults: Settings) -> list[Method
         entry = {"name": _label(entry), "use": "nuts", "inference": entry}
     if not isinstance(entry, Mapping):
         return [Method(name or _label(entry), entry)]
-    entry = options.table("A method", {**entry, **({} if name is None else {"name": name})})
+    entry = table("A method", {**entry, **({} if name is None else {"name": name})})
     name = entry.pop("name", entry.get("use"))
     if name is None:
         raise InputError(f"A method needs a name. This one has only: {', '.join(entry)}.")
@@ -89,9 +90,7 @@ def _from_table(name: str, entry: dict[str, Any], defaults: Settings, point: Set
     use, model = point.get("use", entry.pop("use", None)), point.get("model", entry.pop("model", None))
     if use is None and model is None:
         use = name
-        options.check_keys(
-            f"setting of the method {name}:", entry, [*_model_keys(), *OWN_KEYS, "use", "model"]
-        )
+        check_keys(f"setting of the method {name}:", entry, [*_model_keys(), *OWN_KEYS, "use", "model"])
     if use is not None and (not isinstance(use, str) or use not in PRESETS):
         raise unknown("method", use, PRESETS)
     preset = {} if use is None else dict(PRESETS[use][1])
@@ -100,7 +99,7 @@ def _from_table(name: str, entry: dict[str, Any], defaults: Settings, point: Set
         model = start if model is None else model
         method = Method(name, _bare(model) if isinstance(model, str) else model)
         if isinstance(model, str):
-            known = [*options.field_names(method.model), *OWN_KEYS]
+            known = [*settings_of(method.model), *OWN_KEYS]
             single = {"members": 1} if use == "plain" else {}  # whatever size the ensembles are given
             for layer in (preset, defaults, single):
                 method = method.with_settings({key: value for key, value in layer.items() if key in known})

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from bnnzoo.runtime.errors import InputError, unknown
-from bnnzoo.studies.design.settings import check_keys, within
+from bnnzoo.runtime.settings import check_keys
+from bnnzoo.studies.design.settings import within
 
 _KEYS = "name description problems methods n replicates seed metrics defaults test keep_draws".split()  # noqa: SIM905
 

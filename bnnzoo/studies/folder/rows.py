@@ -4,28 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bnnzoo.runtime.errors import InputError
-
-LEVEL = 0.95  # of the stored radii and bands
-CELL = ["problem", "n", "method"]
-KEY = [*CELL, "replicate"]
-BALL = ["error", "radius", "spread"]
-SUP_BALL = [f"sup_{name}" for name in BALL]
-BANDS = ["minmax_covered", "scaled_covered"]
-SCORES = ["pointwise", "mse", "log_density", "ks", "ks_noise_free", "rhat", "ess", "pareto_k", "seconds"]
-NUMBERS = [*BALL, *SUP_BALL, *BANDS, *SCORES]
-TEXTS = ["reason", "warning"]
-STATUSES = ["ok", "flagged", "failed"]
-_SUMMARY = [
-    "replicates",
-    "covered",
-    "warned",
-    "silent_misses",
-    "blowup_needed",
-    "oracle",
-    "radius_over_oracle",
-]
-_TAKEN = {*KEY, *NUMBERS, *TEXTS, *STATUSES, *_SUMMARY, "id", "status", "note", "metrics"}
+from bnnzoo import __version__
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +20,7 @@ class Curves:
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class FitRecord:
     """One method's outcome. A failed one has only its reason. `distances` are sorted, by norm."""
 
     method: str
@@ -52,11 +31,6 @@ class Row:
     metrics: dict[str, float] = field(default_factory=dict)
     distances: dict[str, np.ndarray] = field(default_factory=dict)
     curves: Curves | None = None
-
-
-def check_metric_name(name: str) -> str:
-    """Refuse a name that a column of the results or of the summary already has."""
-    bands = ("coverage", "minmax_coverage", "scaled_coverage")
-    if name in _TAKEN or name.endswith("_se") or name.startswith(bands):
-        raise InputError(f"A metric cannot be called {name!r}, since the tables use that name. Rename it.")
-    return name
+    data_digest: np.ndarray | None = None
+    resolved_settings: str = ""
+    bnnzoo_version: str = __version__

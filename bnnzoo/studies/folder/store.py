@@ -18,26 +18,35 @@ from filelock import FileLock, Timeout
 
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.files import WriteError
-from bnnzoo.studies.folder.rows import KEY, NUMBERS, TEXTS, Curves, Row
+from bnnzoo.studies.columns import COSTS, KEY, NUMBERS, TEXTS
+from bnnzoo.studies.common.attempt import FAILED
+from bnnzoo.studies.folder import format_1
+from bnnzoo.studies.folder.rows import Curves, FitRecord
 
 FILE = "study.sqlite"
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = int.from_bytes(b"bnnz")
 _COLUMNS = [*KEY, "status", *NUMBERS, *TEXTS, "metrics"]
+# The columns that format 2 added to the results, with their type and their value in a row of format 1.
+_ADDED = dict.fromkeys(COSTS, ("REAL", "NULL")) | {
+    "resolved_settings": ("TEXT", "''"),
+    "bnnzoo_version": ("TEXT", "'0.1.0'"),
+    "data_digest": ("BLOB", "NULL"),
+}
 _OF_A_RESULT = "id INTEGER PRIMARY KEY REFERENCES results ON DELETE CASCADE"
-_SCHEMA = f"""
+_FORMAT_1 = f"""
 BEGIN;
 CREATE TABLE design (json TEXT NOT NULL);
 CREATE TABLE results (
     id INTEGER PRIMARY KEY, problem TEXT, n INTEGER, method TEXT, replicate INTEGER, status TEXT,
-    {", ".join(f"{name} REAL" for name in NUMBERS)}, reason TEXT, warning TEXT, metrics TEXT,
-    UNIQUE (problem, n, method, replicate));
+    {", ".join(f"{name} REAL" for name in NUMBERS if name not in _ADDED)},
+    reason TEXT, warning TEXT, metrics TEXT, UNIQUE (problem, n, method, replicate));
 CREATE TABLE l2_distances ({_OF_A_RESULT}, sorted BLOB);
 CREATE TABLE sup_distances ({_OF_A_RESULT}, sorted BLOB);
 CREATE TABLE truths (digest TEXT PRIMARY KEY, points INTEGER, grid BLOB, truth BLOB);
 CREATE TABLE curves ({_OF_A_RESULT}, digest TEXT, center BLOB, below_above BLOB, draws BLOB);
 PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 COMMIT;
 """
 
@@ -45,33 +54,71 @@ COMMIT;
 class Store:
     """An open store. Get one from `reading` or `writing`."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self.connection = connection
+    def __init__(self, connection: sqlite3.Connection, version: int) -> None:
+        self.connection, self._version = connection, version
 
     def design(self) -> dict[str, Any] | None:
         """The record of the design, or None in a new store."""
         found = self.connection.execute("SELECT json FROM design").fetchone()
-        return None if found is None else json.loads(found[0])
+        design = None if found is None else json.loads(found[0])
+        return design if design is None or "format" in design else format_1.upgrade(design)
 
     def set_design(self, design: dict[str, Any]) -> None:
-        """Replace the record of the design."""
+        """Replace the record of the design, and bring the store to today's format, in one transaction."""
         with self.connection:
+            self.connection.execute("BEGIN IMMEDIATE")
+            if self._version == 1:
+                for name, (kind, value) in _ADDED.items():
+                    self.connection.execute(f"ALTER TABLE results ADD COLUMN {name} {kind} DEFAULT {value}")
+                self.connection.execute(f"PRAGMA user_version = {FORMAT}")
             self.connection.execute("DELETE FROM design")
             self.connection.execute("INSERT INTO design VALUES (?)", [json.dumps(design)])
+        self._version = FORMAT
+
+    def _column(self, name: str) -> str:
+        return f"{_ADDED[name][1]} AS {name}" if self._version == 1 and name in _ADDED else name
+
+    def makers(self) -> list[tuple[str, str]]:
+        """Each method, with each version of bnnzoo that made results of it."""
+        query = f"SELECT DISTINCT method, {self._column('bnnzoo_version')} FROM results WHERE status != ?"
+        return self.connection.execute(query, [FAILED]).fetchall()
+
+    def quickest(self) -> Iterator[tuple[tuple[str, int, str, int], FitRecord]]:
+        """The quickest fit of each method to each problem, with its key, in order of their seconds."""
+        columns = ", ".join(map(self._column, ["data_digest", "bnnzoo_version"]))
+        query = (
+            f"SELECT {', '.join(KEY)}, min(seconds) AS least, id, status, radius, metrics, {columns} "
+            "FROM results WHERE status != ? GROUP BY problem, method ORDER BY least"
+        )
+        for row in self.connection.execute(query, [FAILED]).fetchall():
+            key, status, radius, metrics, digest, version = row[5:]
+            record = FitRecord(
+                row[2],
+                status,
+                numbers={"radius": np.nan if radius is None else radius},
+                metrics=json.loads(metrics),
+                curves=self.curves(key),
+                data_digest=digest and np.frombuffer(digest, "<f8").reshape(2, -1),
+                bnnzoo_version=version,
+            )
+            yield row[:4], record
 
     def statuses(self) -> dict[tuple[str, int, str, int], str]:
         """The status of each stored (problem, n, method, replicate)."""
         found = self.connection.execute("SELECT problem, n, method, replicate, status FROM results")
         return {row[:4]: row[4] for row in found}
 
-    def add(self, problem: str, n: int, replicate: int, rows: Sequence[Row]) -> None:
+    def add(self, problem: str, n: int, replicate: int, rows: Sequence[FitRecord]) -> None:
         """Store the rows of one replicate, all or none, in place of any earlier ones."""
-        insert = f"REPLACE INTO results ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
+        columns = [*_COLUMNS, "data_digest"]
+        insert = f"REPLACE INTO results ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
         with self.connection:
             for row in rows:
                 values = [problem, n, row.method, replicate, row.status, *map(row.numbers.get, NUMBERS)]
-                texts = [text.encode(errors="replace").decode() for text in (row.reason, row.warning)]
-                key = self.connection.execute(insert, [*values, *texts, json.dumps(row.metrics)]).lastrowid
+                values += [text.encode(errors="replace").decode() for text in (row.reason, row.warning)]
+                values += [row.resolved_settings, row.bnnzoo_version, json.dumps(row.metrics)]
+                values.append(None if row.data_digest is None else _pack(row.data_digest, "<f8"))
+                key = self.connection.execute(insert, values).lastrowid
                 for norm, values32 in row.distances.items():
                     self.connection.execute(
                         f"INSERT INTO {norm}_distances VALUES (?, ?)", [key, _pack(values32)]
@@ -93,7 +140,7 @@ class Store:
 
     def table(self) -> pd.DataFrame:
         """Every row's numbers and the user's metrics, indexed by the store's id."""
-        query = f"SELECT id, {', '.join(_COLUMNS)} FROM results"
+        query = f"SELECT id, {', '.join(map(self._column, _COLUMNS))} FROM results"
         types = dict.fromkeys(NUMBERS, float) | {"n": int, "replicate": int}
         table = pd.read_sql_query(query, self.connection, index_col="id").astype(types)
         metrics = pd.DataFrame(json.loads(f"[{','.join(table.pop('metrics'))}]"), table.index, dtype=float)
@@ -158,14 +205,14 @@ def _open(path: Path, *, create: bool) -> Iterator[Store]:
         with closing(sqlite3.connect(os.fspath(path), timeout=120)) as connection:
             connection.execute("PRAGMA foreign_keys = ON")
             if create and connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0] == 0:
-                connection.executescript(_SCHEMA)
+                connection.executescript(_FORMAT_1)
             if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
                 raise InputError(f"{path} is not a bnnzoo study. Choose another folder.")
             if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
                 raise InputError(
                     f"{path} has study format {version}, but this bnnzoo reads up to {FORMAT}. Upgrade it."
                 )
-            yield Store(connection)
+            yield Store(connection, version)
     except sqlite3.OperationalError as error:
         raise WriteError(
             f"Could not use {path}: {error}. If the disk is full, free some space. "

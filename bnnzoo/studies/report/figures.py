@@ -12,7 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from bnnzoo.evaluation.plots import style
-from bnnzoo.studies.folder.rows import CELL, Curves
+from bnnzoo.studies.columns import CELL
+from bnnzoo.studies.folder.rows import Curves
 
 MAX_PANELS = 24
 _MAX_POINTS = 300  # of one method in one panel

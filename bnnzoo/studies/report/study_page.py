@@ -1,25 +1,24 @@
 """The report of a study: which tables and figures it holds, and what it says of them."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pandas as pd
 
-from bnnzoo.runtime.files import atomic
 from bnnzoo.studies import summaries
-from bnnzoo.studies.common import tables
+from bnnzoo.studies.columns import LEVEL, NUMBERS
+from bnnzoo.studies.common.attempt import FAILED, FLAGGED, OK
 from bnnzoo.studies.common.page import Block, Notice, Page, Plot, Section, Table
-from bnnzoo.studies.folder.rows import LEVEL, NUMBERS
+from bnnzoo.studies.folder.rows import Curves
 from bnnzoo.studies.report import study_tables
 
-if TYPE_CHECKING:
-    from bnnzoo.studies.results import StudyResults
-
 _SCORES = {"mse": "MSE", "log_density": "log density", "ks": "KS", "ks_noise_free": "KS, noise-free"}
-_COST = {"seconds": "seconds", "rhat": "R-hat", "ess": "ESS", "pareto_k": "Pareto k"}
+_COST = {"seconds": "seconds", "cost_gradients": "gradients", "cost_densities": "densities"}
+_COST |= {"rhat": "R-hat", "ess": "ESS", "pareto_k": "Pareto k"}
 _NORMS = {"l2": "L2", "sup": "sup"}
+PLOTS = ("coverage", "error-radius", "fits", "accuracy-time")
 CAPTIONS = {
     "coverage": "Coverage in %, with its 95% Wilson interval, of the ball blown up by L. Flagged fits "
     "count. “L needed” is the smallest blow-up at which the stated share of these replicates is covered.",
@@ -34,22 +33,22 @@ CAPTIONS = {
     "metrics": "The design's own metrics.",
     "rates": "The slope of the logarithm of the mean against that of n.",
     "paired": "Each method minus the first, on the same data sets. A pair is lost where either fit failed.",
-    "cost": "Seconds on one thread, with shared training charged to every method and compiling left out.",
+    "cost": "Seconds on one thread, with shared training charged to every method and compiling left out. "
+    "Gradients and densities are the backend's, in passes over all rows.",
     "reasons": "A flagged fit returned but failed a check. A failed one gave no result.",
 }
 
 
-@dataclass(frozen=True)
-class Report:
-    """The results of a study at one level and norm."""
+@dataclass(frozen=True, eq=False)
+class StudyPage:
+    """A study's rows at one level and norm, with the record of its design and a way to get a fit's curves."""
 
-    results: "StudyResults"
+    rows: pd.DataFrame
+    design: Mapping[str, Any]
+    notices: Sequence[str]
+    curves: Callable[..., Curves]
     prob: float
     norm: str
-
-    @cached_property
-    def rows(self) -> pd.DataFrame:
-        return self.results.at(self.prob, self.norm)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -59,7 +58,7 @@ class Report:
     def tables(self) -> dict[str, Table]:
         """Each table that has something to show, by the name of its file."""
         rows, summary = self.rows, self.summary
-        notes = {name: entry["note"] for name, entry in self.results.design["problems"].items()}
+        notes = {name: entry["note"] for name, entry in self.design["problems"].items()}
         by = ["note", "method"] if any(notes.values()) else ["method"]
         own = {name: name for name in summaries.measures(rows) if name not in NUMBERS}
         differences = summaries.paired(rows, ["error", "radius", "covered"], lambda methods: methods[:1])
@@ -106,7 +105,7 @@ class Report:
                 f"Each point is one fit, up to 300 a method. Those in the shaded half cover.{more}",
             ),
             "fits": plot(
-                figures.typical_fits(self.rows, self.results.curves),
+                figures.typical_fits(self.rows, self.curves),
                 "A replicate with middling errors: the centre and pointwise 95% band, with the truth dashed. "
                 "A large study shows each method on its first problems only.",
             ),
@@ -117,12 +116,12 @@ class Report:
 
     @property
     def _widened(self) -> bool:
-        methods = self.results.design["methods"]
+        methods = self.design["methods"]
         return any(methods[name]["ball"] != "credible" for name in self.summary["method"])
 
     def page(self) -> Page:
         """The whole report."""
-        design, status = self.results.design, self.rows["status"]
+        design, status = self.design, self.rows["status"]
         table, plot = self.tables.get, self.plots.get
         parts: dict[str, list[Block | None]] = {
             "Coverage": [
@@ -144,55 +143,39 @@ class Report:
             "Problems": self.summary["problem"].nunique(),
             "Methods": self.summary["method"].nunique(),
             "Fits": len(status),
-            "Flagged": int((status == "flagged").sum()),
-            "Failed": int((status == "failed").sum()),
+            "Flagged": int((status == FLAGGED).sum()),
+            "Failed": int((status == FAILED).sum()),
             "Seed": str(design["seed"]),
         }
         lead = f"{design['description']} Each ± is a Monte Carlo standard error.".strip()
         return Page(design["name"] or "Simulation study", [s for s in sections if s.blocks], facts, lead)
 
     def _notices(self) -> list[Notice]:
-        notices = []
-        if (self.rows["status"] != "ok").any():
+        notices = list(self.notices)
+        if (self.rows["status"] != OK).any():
             notices.append(
                 "Some fits were flagged or failed. Every table counts them; their reasons are below."
             )
         if self._widened and (self.prob, self.norm) != (LEVEL, "l2"):
             notices.append("A bias-aware radius is stored only at 95% in the L2 norm, so it is blank here.")
-        if len(self.results.design["versions"]) > 1:
+        if len(self.design["versions"]) > 1:
             notices.append("These rows were made with more than one set of library versions.")
         return [Notice(text) for text in notices]
 
     def _design(self) -> list[Block | None]:
-        design = self.results.design
+        design = self.design
         problems = [
             {"problem": name, "n": "; ".join(f"{n:,}" for n in part["n"].unique())}
             | {key: design["problems"][name][key] for key in ("definition", "note")}
             for name, part in self.summary.groupby("problem", sort=False)
         ]
-        methods = self.results.settings[["method", "definition"]]
+        methods = [
+            {"method": name, "definition": design["methods"][name]["definition"]}
+            | {"made by bnnzoo": ", ".join(sorted(part["bnnzoo_version"].unique()))}
+            for name, part in self.rows.groupby("method", sort=False)
+        ]
         return [
             pd.DataFrame(problems).loc[:, lambda table: (table != "").any()],
-            Table(
-                methods[methods["method"].isin(self.summary["method"])], "Settings not shown are defaults."
-            ),
+            Table(pd.DataFrame(methods), "Settings not shown are defaults."),
             Table(pd.DataFrame(design["versions"]), f"Each fit is scored on {design['test']:,} test rows."),
         ]
-
-    def save(self, folder: Path) -> None:
-        """Write report.html, each table as LaTeX and Markdown, and each figure as PDF and PNG."""
-        self.page().save(folder / "report.html")
-        for name in CAPTIONS:
-            for suffix, write in (("tex", tables.latex), ("md", tables.markdown)):
-                path = folder / "tables" / f"{name}.{suffix}"
-                if name not in self.tables:
-                    path.unlink(missing_ok=True)  # an earlier export's, which no longer holds
-                    continue
-                with atomic(path) as scratch:
-                    scratch.write_text(write(self.tables[name].frame), encoding="utf-8")
-        for name, plot in self.plots.items():
-            with atomic(folder / "figures" / f"{name}.png") as scratch:
-                scratch.write_bytes(plot.png)
-            plot.figure.set_layout_engine("none")  # the layout is settled, and is slow to find again
-            with atomic(folder / "figures" / f"{name}.pdf") as scratch:
-                plot.figure.savefig(scratch, metadata={"CreationDate": None})

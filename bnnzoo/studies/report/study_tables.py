@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from bnnzoo.studies.columns import CELL
+from bnnzoo.studies.common.attempt import OK
 from bnnzoo.studies.common.tables import MISSING, cell
-from bnnzoo.studies.folder.rows import CELL
 from bnnzoo.studies.summaries import SUFFIXES
 
 COUNTS = ["replicates", "flagged", "failed"]
@@ -124,6 +125,6 @@ def rates(table: pd.DataFrame) -> pd.DataFrame:
 
 def reasons(rows: pd.DataFrame) -> pd.DataFrame:
     """For each group with flagged or failed fits: how many, and the first one's reason."""
-    groups = rows[rows["status"] != "ok"].groupby([*CELL, "status"], sort=False)
+    groups = rows[rows["status"] != OK].groupby([*CELL, "status"], sort=False)
     found = groups.agg(count=("reason", "size"), first=("replicate", "first"), reason=("reason", "first"))
     return found.reset_index().rename(columns={"first": "first replicate", "reason": "its reason"})

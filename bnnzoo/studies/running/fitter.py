@@ -1,69 +1,22 @@
-"""The data of one replicate, and the fits that its methods make and share."""
+"""The fits that the methods of one replicate make and share."""
 
 import copy
-import dataclasses
 import importlib
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from bnnzoo.evaluation.arrays import as_floats
-from bnnzoo.runtime import seeds
+from bnnzoo.models.model import as_model
 from bnnzoo.runtime.clock import Stopwatch
-from bnnzoo.studies.design.cases import Case
-from bnnzoo.studies.design.fingerprint import fingerprint, is_ours
-from bnnzoo.studies.design.methods import Method, network_of
-from bnnzoo.studies.problems import Problem, realize
-
-
-def seed_for(seed: int, *labels: str | int) -> int:
-    """A derived seed of 32 bits, which every library takes."""
-    return seeds.derive(seed, *labels) % 2**32
-
-
-@dataclass(frozen=True, eq=False)
-class Data:
-    """What every method in a replicate is given, and is judged against.
-
-    Attributes
-    ----------
-    problem : Problem
-        With this replicate's own truth, if that varies.
-    X, y : ndarray
-        The n rows to fit.
-    grid, truth : ndarray
-        The problem's grid, and the truth on it.
-    X_test, y_test : ndarray
-        Fresh rows that no method sees.
-    seed : int
-        The replicate's own, from which the others derive.
-    """
-
-    problem: Problem
-    X: np.ndarray
-    y: np.ndarray
-    grid: np.ndarray
-    truth: np.ndarray
-    X_test: np.ndarray
-    y_test: np.ndarray
-    seed: int
-
-
-def simulate(study_seed: int, case: Case, n: int, replicate: int, test: int) -> Data:
-    """The data of one replicate. They depend on nothing else in the design."""
-    seed = seeds.derive(study_seed, case.name, n, replicate)
-    problem = realize(case.problem, seed_for(seed, "truth"))
-    X, y = problem.sample(n, seed=seed_for(seed, "rows"))
-    X_test, y_test = problem.sample(test, seed=seed_for(seed, "test")) if test else (X[:0], y[:0])
-    grid = problem.grid()
-    return Data(problem, X, y, grid, as_floats("The truth", problem.truth(grid)), X_test, y_test, seed)
+from bnnzoo.runtime.spec import fields_of
+from bnnzoo.studies.common.fingerprint import first_fingerprint, is_ours
+from bnnzoo.studies.design.methods import Method
+from bnnzoo.studies.replicate import Data, seed_for
 
 
 @dataclass(frozen=True)
-class Fitted:
+class TimedFit:
     """A method's result, what it was inferred from (or None), and its seconds apart from compiling."""
 
     posterior: Any
@@ -79,37 +32,51 @@ class Fitter:
     """
 
     def __init__(self, data: Data, n: int) -> None:
-        self._data, self._n = data, n
-        self._done: dict[str, tuple[Any, float]] = {}
+        self.data, self._n = data, n
+        self._done: dict[Hashable, tuple[Any, float]] = {}
+        self._alive: list[object] = []  # so that no id in a key passes to another object
 
-    def fit(self, method: Method) -> Fitted:
+    def fit(self, method: Method) -> TimedFit:
         """Fit one method."""
-        data, model, inference = self._data, method.model_at(self._n), method.inference
+        data, given, inference = self.data, method.model_at(self._n), method.inference
         own_seed = seed_for(data.seed, "method", method.name)
-        if not is_ours(model):
-            posterior, seconds = _timed(lambda: _fit_users(model, data, inference, own_seed))
-            return Fitted(posterior, None, seconds)
+        if not is_ours(given):  # on copies, so that no fit leaves a trace on another
+            fit = partial(as_model(copy.deepcopy(given)).fit, data.X.copy(), data.y.copy(), seed=own_seed)
+            posterior, seconds = _timed(lambda: fit(inference=inference, progress=False))
+            return TimedFit(posterior, None, seconds)
 
-        for library in ("pymc", "blackjax", "arviz", *(["keras"] if network_of(model) else [])):
+        model = as_model(given)
+        base, network = model.shared(), model.parts().get("network")
+        for library in ("pymc", "blackjax", "arviz", *(["keras"] if network else [])):
             importlib.import_module(library)  # here, so that a worker's first fit is not charged for it
-        common = {"seed": seed_for(data.seed, "network", fingerprint(network_of(model))), "progress": False}
-        if hasattr(model, "last_layer") or not hasattr(model, "prepare"):
-            posterior, seconds = self._once(
-                (model, inference), lambda: model.fit(data.X, data.y, inference=inference, **common)
-            )
-            return Fitted(posterior, None, seconds)
-
-        base = dataclasses.replace(model, prior=type(model)().prior) if model.name == "last-layer" else model
-        shared, training = self._once(base, lambda: base.prepare(data.X, data.y, **common))
-        prepared = shared if base == model else self._once(model, lambda: shared.with_prior(model.prior))[0]
-        posterior, seconds = _timed(lambda: prepared.infer(inference, seed=own_seed, progress=False))
-        return Fitted(posterior, prepared, training + seconds)
+        model.check_inference(inference)
+        seed = seed_for(data.seed, "network", first_fingerprint(network))
+        shared, training = self._once(base, lambda: base.prepare(data.X, data.y, seed=seed, progress=False))
+        prepared, _ = self._once(model, lambda: shared.with_prior(model.parts()["prior"]))
+        infer = partial(prepared.infer, inference, progress=False)
+        if model.takes_backend and len(prepared.members) == 1:
+            posterior, seconds = _timed(lambda: infer(seed=own_seed))
+            return TimedFit(posterior, prepared, training + seconds)
+        posterior, seconds = self._once((model, inference), lambda: infer(seed=seed))
+        return TimedFit(posterior, None, training + seconds)
 
     def _once(self, specification: object, work: Callable[[], Any]) -> tuple[Any, float]:
-        key = fingerprint(specification)
+        key = _key(specification)
         if key not in self._done:
             self._done[key] = _timed(work)
+            self._alive.append(specification)
         return self._done[key]
+
+
+def _key(value: object) -> Hashable:
+    """Our specifications count by their options. A user's object is only ever the same as itself."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, tuple):
+        return tuple(map(_key, value))
+    if is_ours(value):
+        return type(value), _key(tuple(fields_of(value).values()))
+    return type(value), id(value)
 
 
 def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -117,13 +84,3 @@ def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
     with watch.stage("sample"):  # any stage would do: each leaves out compiling
         result = work()
     return result, watch.seconds["sample"]
-
-
-def _fit_users(model: Any, data: Data, inference: Any, seed: int) -> Any:
-    """Call a copy of a user's method on a copy of the rows, so that no fit leaves a trace on another."""
-    model = copy.deepcopy(model)
-    fit = getattr(model, "fit", model)
-    extras: dict[str, Any] = {} if inference is None else {"inference": inference}
-    if "progress" in inspect.signature(fit).parameters:
-        extras["progress"] = False
-    return fit(data.X.copy(), data.y.copy(), seed=seed, **extras)

@@ -1,58 +1,53 @@
 """The driver: it hands out the replicates that a folder lacks, and stores each as it comes back."""
 
-from collections import deque
-from collections.abc import Callable, Collection
-from contextlib import closing
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from operator import methodcaller
+from pathlib import Path
+from typing import Any
 
-from bnnzoo.runtime.progress import bar, say
-from bnnzoo.runtime.workers import Died, Pool, run_tasks
-from bnnzoo.studies.folder.rows import Row
-from bnnzoo.studies.folder.store import Store
-from bnnzoo.studies.running.tasks import Plan, Task, run_task
+import loky
 
-if TYPE_CHECKING:
-    from bnnzoo.studies.study import Study
-
-_BLOCK = 5
-_DIED = "The worker process died twice on this fit. It may have run out of memory."
+from bnnzoo.runtime.progress import say
+from bnnzoo.studies.common.attempt import FAILED
+from bnnzoo.studies.common.runner import Runner, check_workers
+from bnnzoo.studies.folder import manifest, store
+from bnnzoo.studies.folder.rows import FitRecord
+from bnnzoo.studies.plan import Plan
+from bnnzoo.studies.running import probes
+from bnnzoo.studies.running.tasks import ReplicateTask, missing_tasks
 
 
-def missing_tasks(study: "Study", done: Collection[tuple[str, int, str, int]]) -> list[Task]:
-    """What is left to do, in the order in which to do it.
-
-    Replicates go in blocks of five. A stopped run then leaves the problems evenly covered, and within a
-    block the tasks of one size, which share compiled code, follow one another.
-    """
-    cases = {case.name: case for case in study.problems}
-    methods = {method.name: method for method in study.methods}
-    plan = Plan(cases, methods, study.metrics, study.seed, study.test, study.keep_draws).pack()
-    tasks, cells = [], study.cells
-    for replicate in range(study.replicates):
-        for (problem, n), names in cells.items():
-            left = tuple(
-                name
-                for name in names
-                if (problem, n, name, replicate) not in done and methods[name].applies(problem, n, replicate)
-            )
-            if left:
-                tasks.append(Task(plan, problem, n, replicate, left))
-    return sorted(tasks, key=lambda task: (task.replicate // _BLOCK, task.n))
-
-
-def run(tasks: list[Task], store: Store, open_pool: Callable[[], Pool], label: str, progress: bool) -> None:
-    """Run the tasks. If a worker dies, each method of its task is tried once more, alone."""
-    queue, total = deque(tasks), sum(len(task.methods) for task in tasks)
-    with closing(open_pool()) as pool, bar(total, label, progress, unit="fit") as counter:
-        counter.smoothing = 0  # fits differ widely in cost, so the time left comes from the overall rate
-        for task, rows in run_tasks(run_task, queue, pool):
-            if isinstance(rows, Died) and not task.last_try:
-                place = f"{task.problem}, n = {task.n}, replicate {task.replicate}"
-                say(f"A worker died on {place}. Trying that once more.", progress)
-                queue.extendleft(replace(task, methods=(name,), last_try=True) for name in task.methods)
-                continue
-            if isinstance(rows, Died):
-                rows = [Row(name, "failed", _DIED) for name in task.methods]
-            store.add(task.problem, task.n, task.replicate, rows)
-            counter.update(len(rows))
+def complete(
+    plan: Plan, folder: Path, workers: int | None, scheduler: str | None, progress: bool, retry_failed: bool
+) -> None:
+    """Fit whatever the folder lacks, once it is clear that it holds the same study."""
+    check_workers(workers, scheduler)
+    if scheduler is None:
+        workers = workers or loky.cpu_count()
+    with store.writing(folder) as opened:
+        stored, statuses = opened.design(), opened.statuses()
+        plan = plan.continuing(stored["seed"]) if stored else plan
+        design = manifest.merge(stored, plan, {key[:3] for key in statuses}, folder)
+        done = {key for key, status in statuses.items() if not (retry_failed and status == FAILED)}
+        tasks = missing_tasks(plan, done)
+        checks = probes.choose(plan, design, opened, tasks)
+        for sentence in manifest.outdated(design, opened.makers()):
+            say(sentence)
+        if not tasks and not checks:
+            return
+        with Runner[Any, Any](methodcaller("run", plan), workers, scheduler, progress) as runner:
+            same_libraries = len(design["versions"]) == 1
+            probes.judge(runner.run(checks), same_libraries, folder)
+            if not tasks:
+                return
+            if not same_libraries:
+                say("The stored rows were made with other library versions. The report lists them all.")
+            opened.set_design(design)
+            say(f"{sum(len(task.methods) for task in tasks):,} fits to run, {len(done):,} stored.", progress)
+            try:
+                for task, outcome in runner.run(tasks, plan.name or "study", ReplicateTask.split):
+                    rows = outcome.value or [FitRecord(name, FAILED, outcome.reason) for name in task.methods]
+                    opened.add(task.problem, task.n, task.replicate, rows)
+            except KeyboardInterrupt:
+                say(f"Stopped. {folder} keeps {len(opened.statuses()):,} fits: run again to resume.")
+                say("`bnnzoo report` on the folder summarises them.")
+                raise

@@ -1,29 +1,34 @@
 """Judging one fit against its replicate's truth and test rows."""
 
+import copy
+import json
 from collections.abc import Mapping
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bnnzoo.evaluation import bands, calibration
+from bnnzoo.evaluation import bands
 from bnnzoo.evaluation.balls import NORMS, ball_from_draws
+from bnnzoo.inference.core.cost import Cost
 from bnnzoo.runtime.errors import InputError
+from bnnzoo.studies.columns import LEVEL, check_metric_name
+from bnnzoo.studies.common.attempt import FLAGGED, OK, explain
+from bnnzoo.studies.common.scores import function_draws, score_rows, totals
 from bnnzoo.studies.design.methods import Method
-from bnnzoo.studies.folder.rows import LEVEL, Curves, Row, check_metric_name
-from bnnzoo.studies.metrics import Fit, Metric, function_draws
-from bnnzoo.studies.running.fitter import Data, Fitted, seed_for
+from bnnzoo.studies.folder.rows import Curves, FitRecord
+from bnnzoo.studies.metrics import Fit, Metric
+from bnnzoo.studies.replicate import Data, digest, seed_for
+from bnnzoo.studies.running.fitter import TimedFit
 
 
-def explain(error: BaseException) -> str:
-    """An exception as a stored reason."""
-    return f"{type(error).__name__}: {error}"[:1000]
-
-
-def measure(method: Method, fitted: Fitted, data: Data, metrics: Mapping[str, Metric], keep: int) -> Row:
+def measure(
+    method: Method, fitted: TimedFit, data: Data, metrics: Mapping[str, Metric], keep: int
+) -> FitRecord:
     """The row for one fit. A score or metric that raises flags the row, and does not lose it."""
     posterior, truth = fitted.posterior, data.truth.ravel()
-    draws = function_draws(posterior, data.grid)
+    draws = function_draws(posterior, copy.copy(data.grid))
     if draws.shape[1] != len(truth):
         raise InputError(f"function(grid) must give shape (draws, {len(truth)}), not {draws.shape}.")
 
@@ -53,6 +58,11 @@ def measure(method: Method, fitted: Fitted, data: Data, metrics: Mapping[str, Me
     if not getattr(diagnostics, "ok", True):
         reasons = list(getattr(diagnostics, "problems", ())) or ["The fit failed its diagnostics."]
 
+    settings = ""
+    if isinstance(cost := getattr(posterior, "cost", None), Cost):
+        numbers |= {f"cost_{name}": count for name, count in asdict(cost).items()}
+        settings = json.dumps(dict(posterior.settings), default=str)
+
     fit = Fit(**vars(data), method=method.name, posterior=posterior, draws=draws, prepared=fitted.prepared)
     own: dict[str, float] = {}
     steps = [("Scoring the test rows", numbers, partial(_test_scores, fit))]
@@ -65,32 +75,19 @@ def measure(method: Method, fitted: Fitted, data: Data, metrics: Mapping[str, Me
 
     kept = draws[np.linspace(0, len(draws) - 1, min(keep, len(draws))).astype(int)] if keep else None
     curves = Curves(np.asarray(data.grid), truth, ball.center, lower, upper, kept)
-    status = "flagged" if reasons else "ok"
-    return Row(method.name, status, " ".join(reasons), warning, numbers, own, distances, curves)
+    texts = (FLAGGED if reasons else OK, " ".join(reasons), warning)
+    return FitRecord(method.name, *texts, numbers, own, distances, curves, digest(data), settings)
 
 
 def _apply(name: str, metric: Metric, fit: Fit) -> dict[str, float]:
-    result: Any = metric(fit)
+    """A metric gets copies of the arrays, which other metrics and methods go on to use."""
+    copies: dict[str, Any] = {key: a.copy() for key, a in vars(fit).items() if isinstance(a, np.ndarray)}
+    result: Any = metric(replace(fit, **copies))
     values = result if isinstance(result, Mapping) else {name: result}
     return {check_metric_name(str(key)): float(value) for key, value in values.items()}
 
 
 def _test_scores(fit: Fit) -> dict[str, float]:
-    """Whichever scores the method's result can give."""
-    posterior, X, y = fit.posterior, fit.X_test, np.ravel(fit.y_test)
-    scores: dict[str, float] = {}
-    if not len(y):
-        return scores
-    classes = getattr(posterior, "classes", None)
-    if classes is None or len(classes) == 2:
-        draws = function_draws(posterior, X)
-        target = y if classes is None else y == classes[-1]
-        if draws.shape[1] == len(y) and target.dtype.kind in "biuf":
-            scores["mse"] = float(np.mean((draws.mean(axis=0) - target) ** 2))
-        if classes is None and hasattr(posterior, "pit"):
-            scores["ks_noise_free"] = float(calibration.noise_free_ks(y, draws))
-    if hasattr(posterior, "log_density"):
-        scores["log_density"] = float(np.mean(posterior.log_density(X, y)))
-    if hasattr(posterior, "pit"):
-        scores["ks"] = float(calibration.ks(posterior.pit(X, y, seed=seed_for(fit.seed, "pit"))))
-    return scores
+    if not len(fit.y_test):
+        return {}
+    return totals(score_rows(fit.posterior, copy.copy(fit.X_test), fit.y_test, seed_for(fit.seed, "pit")))

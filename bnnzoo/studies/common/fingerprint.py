@@ -1,15 +1,15 @@
 """A digest of what an object computes: equal in every process, and different after an edit.
 
 Our own specifications count by their settings, and installed libraries by name. A user's code counts by its
-bytecode and by every value that it reads from a closure, a default or a global.
+bytecode and by every value that it reads from a closure, a default, a global or a module of the user's.
 """
 
 import dataclasses
 import dis
 import hashlib
-import sys
-import sysconfig
-from collections.abc import Iterator, Mapping
+import random
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from numbers import Real
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -17,16 +17,25 @@ from typing import Any
 
 import numpy as np
 
-from bnnzoo.runtime.errors import InputError
+from bnnzoo.studies.common import first_release
+from bnnzoo.studies.common.own_modules import values_reached
+from bnnzoo.studies.common.shipping import is_installed
 
-_STANDARD = sysconfig.get_path("stdlib")
-_LIBRARIES = {"site-packages", "dist-packages"}
 _BOOKKEEPING = {"_abc_impl", "_is_protocol", "_is_runtime_protocol"}
+_GLOBAL_GENERATORS = (np.random.mtrand._rand, random._inst)  # type: ignore[attr-defined]
+
+type View = Callable[[Any], Any]
+"""Gives what stands for a value in a digest, which is usually the value itself."""
 
 
 def fingerprint(value: object) -> str:
     """Sixteen hexadecimal digits."""
-    return hashlib.sha256(repr(_describe(value, ())).encode()).hexdigest()[:16]
+    return _digest(value, _whole)
+
+
+def first_fingerprint(value: object) -> str:
+    """The digest that bnnzoo 0.1.0 took, which misses some edits. Format-1 folders and seeds rest on it."""
+    return _digest(value, _as_first_released)
 
 
 def is_ours(value: object) -> bool:
@@ -34,49 +43,78 @@ def is_ours(value: object) -> bool:
     return dataclasses.is_dataclass(value) and type(value).__module__.startswith("bnnzoo.")
 
 
-def is_installed(module: str | None) -> bool:
-    """Whether a module belongs to Python, to bnnzoo or to an installed library, and not to the user."""
-    name = module or "__main__"
-    if name.partition(".")[0] == "bnnzoo":
-        return True
-    if name == "__main__" or name not in sys.modules:
-        return False
-    file = getattr(sys.modules[name], "__file__", None)  # None if built in, or a namespace package
-    return (
-        not isinstance(file, str) or file.startswith(_STANDARD) or bool(_LIBRARIES & {*PurePath(file).parts})
-    )
+def _digest(value: object, view: View) -> str:
+    return hashlib.sha256(repr(_describe(value, view)).encode()).hexdigest()[:16]
 
 
-def changed_settings(spec: Any) -> dict[str, Any]:
-    """The fields of a dataclass that are not at their defaults. A field added later so changes no digest."""
-    changed = {}
+def _as_first_released(value: Any) -> Any:
+    if _is_our_function(value) and value.__qualname__ in first_release.MODULES:
+        return [first_release.MODULES[value.__qualname__], value.__qualname__, []]
+    return value
+
+
+def _whole(value: Any) -> Any:
+    """All that decides a value's behaviour, and nothing that differs between processes or machines."""
+    if any(value is generator for generator in _GLOBAL_GENERATORS):  # every frozen SciPy law holds one
+        return "a global generator"
+    if isinstance(value, float):
+        return float(f"{value:.12g}")
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return _rounded(value)
+    if isinstance(value, partial):
+        return [value.func, value.args, sorted(value.keywords.items())]
+    if _is_our_function(value) and not value.__closure__:
+        return ["bnnzoo", value.__qualname__]
+    if isinstance(value, FunctionType) and not is_installed(value.__globals__.get("__name__")):
+        return [*_function_parts(value), values_reached(value, list(_instructions(value.__code__)))]
+    if not is_installed(type(value).__module__) and "__wrapped__" in getattr(value, "__dict__", ()):
+        state = {name: item for name, item in vars(value).items() if name[:2] != "__"}
+        return [type(value), state, value.__wrapped__]
+    return value
+
+
+def _is_our_function(value: object) -> bool:
+    return isinstance(value, FunctionType) and value.__globals__.get("__name__", "").startswith("bnnzoo.")
+
+
+def _rounded(array: np.ndarray) -> list[Any]:
+    """An array to ten digits of its largest element. With π, no tidy number lies where rounding turns."""
+    largest = float(np.abs(array[np.isfinite(array)]).max(initial=0)) or 1.0
+    digits = np.nan_to_num(np.round(array / largest * (np.pi * 1e9)), nan=-1e11, posinf=1e10, neginf=-1e10)
+    return [f"{largest:.9e}", np.asarray(digits, np.int64)]
+
+
+def _departures(spec: Any, view: View) -> list[tuple[str, Any]]:
+    """The options that are not at their first defaults. So a new default counts, but no new option."""
+    first, changed = first_release.DEFAULTS.get(type(spec).__name__, {}), {}
     for field in dataclasses.fields(spec):
         if field.init:
             value = getattr(spec, field.name)
-            default = field.default_factory() if callable(field.default_factory) else field.default
-            if default is dataclasses.MISSING or _describe(value, ()) != _describe(default, ()):
+            today = field.default_factory() if callable(field.default_factory) else field.default
+            default = first.get(field.name, today)
+            if default is dataclasses.MISSING or _describe(value, view) != _describe(default, view):
                 changed[field.name] = value
-    return changed
+    return sorted(changed.items())
 
 
-def _describe(value: Any, path: tuple[int, ...]) -> Any:
+def _describe(given: Any, view: View, path: tuple[int, ...] = ()) -> Any:
     """Nested lists of plain values. `path` holds the objects that we are inside of, to cut cycles."""
+    if id(given) in path:
+        return ["cycle", path.index(id(given))]
+    value, path = view(given), (*path, id(given))
     if value is None or isinstance(value, bool | str | bytes | complex):
         return value
     if isinstance(value, Real):
         return int(float(value)) if isinstance(value, float) and value.is_integer() else _number(value)
-    if id(value) in path:
-        return ["cycle", path.index(id(value))]
-    path = (*path, id(value))
     if isinstance(value, list | tuple):
-        return [_describe(item, path) for item in value]
+        return [_describe(item, view, path) for item in value]
     if isinstance(value, set | frozenset):
-        return ["set", *sorted(repr(_describe(item, path)) for item in value)]
+        return ["set", *sorted(repr(_describe(item, view, path)) for item in value)]
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     if is_ours(value):
-        return [type(value).__name__, _describe(sorted(changed_settings(value).items()), path)]
-    return _describe(_parts(value), path)
+        return [type(value).__name__, _describe(_departures(value, view), view, path)]
+    return _describe(_parts(value), view, path)
 
 
 def _number(value: Any) -> Any:
@@ -157,13 +195,8 @@ def _state(value: Any) -> list[Any]:
         return [value.func]
     try:
         reduced = value.__reduce_ex__(4)
-    except TypeError as error:
-        if callable(value) and hasattr(value, "__name__"):
-            return [value.__name__]
-        raise InputError(
-            f"The study refers to a {type(value).__name__}, which cannot be sent to a worker ({error}). "
-            "Create it inside the function that uses it."
-        ) from error
+    except TypeError:  # a lock or an open file, say
+        return [value.__name__] if callable(value) and hasattr(value, "__name__") else [type(value)]
     if isinstance(reduced, str):
         return [reduced]
     return [type(value), *(list(part) if isinstance(part, Iterator) else part for part in reduced)]
