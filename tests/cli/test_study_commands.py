@@ -66,7 +66,7 @@ def test_a_study_runs_in_parts_and_is_reported_at_another_level(folder, capsys):
         ("study demo --n 1000000000000", "Ask for fewer rows"),
         ("study demo --out -", "'-'"),
         ("study demo --workers 0", "workers must be"),
-        ("study demo --out mine.toml", "as a study folder"),
+        ("study demo --out mine.toml", "is not a folder"),
         ("report .", "not a study folder"),
     ],
 )

@@ -64,7 +64,9 @@ def test_figures_are_written_as_pdf(folder):
 
 def test_a_study_in_which_everything_failed_still_reports_why(tmp_path):
     bz.Study(lambda x: x[:2], Exact(), 30, 2, 1).run(tmp_path, workers=1)
-    assert "The problem raised InputError" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "The problem raised: custom: the function gave shape" in (tmp_path / "report.html").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_every_part_of_a_page_is_escaped():

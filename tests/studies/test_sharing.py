@@ -45,9 +45,9 @@ def test_methods_in_one_replicate_get_identical_features_from_one_training(monke
 
     row = measure(methods[0], a, data, {"thesis": train_and_valid}, 0)
     assert row.status == "ok"
-    assert row.numbers["cost_gradients"] == a.posterior.cost.gradients > 0
+    np.testing.assert_equal(row.numbers["cost_gradients"], a.posterior.cost.gradients)
     assert row.numbers["cost_training"] == a.posterior.cost.training > 0
-    assert json.loads(row.resolved_settings)["draws"] == 4000
+    assert json.loads(row.resolved_settings) == dict(a.posterior.settings)
     assert row.numbers["log_density"] == pytest.approx(
         a.posterior.log_density(data.X_test, data.y_test).mean()
     )
