@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,29 +12,27 @@ from bnnzoo.data.target import as_vector, check_new_target
 from bnnzoo.evaluation import calibration, class_scores, scores
 from bnnzoo.evaluation.arrays import as_draws
 from bnnzoo.models.posterior.draws import log_likelihood
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.pairing import check_pairing
-
-if TYPE_CHECKING:
-    from bnnzoo.models.posterior.posterior import Posterior
 
 _BLOCK = 4_000_000  # Draws times rows held at once.
 _FEWEST_DRAWS = 200  # Of new y, for the CRPS. A small ensemble is sampled again until it has as many.
 _NOT_SCORES = ("mean", "pit", "noise_free_rank")
 
 
-def encoded(posterior: "Posterior", X: Any) -> np.ndarray:
+def encoded(posterior: Posterior, X: Any) -> np.ndarray:
     """`X` checked and encoded once, as rows that can be sliced and given to any method of `posterior`."""
     return posterior.design.rows.encoder.transform(X).view(Encoded)
 
 
-def row_blocks(posterior: "Posterior", rows: int) -> Iterator[slice]:
+def row_blocks(posterior: Posterior, rows: int) -> Iterator[slice]:
     """Slices of `rows` rows, each small enough for all its draws to be held."""
     step = max(1, _BLOCK // (posterior.draws.count * posterior.design.rows.outputs))
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
-def total_log_likelihood(posterior: "Posterior", X: Any, y: Any) -> np.ndarray:
+def total_log_likelihood(posterior: Posterior, X: Any, y: Any) -> np.ndarray:
     """The log-likelihood of all the rows together, shape (chain, draw)."""
     rows, draws, inputs = posterior.design.rows, posterior.draws, np.asarray(encoded(posterior, X))
     check_pairing(X, y)
@@ -43,7 +41,7 @@ def total_log_likelihood(posterior: "Posterior", X: Any, y: Any) -> np.ndarray:
     return np.sum(parts, axis=0).reshape(draws.chains, -1)
 
 
-def mean_probabilities(posterior: "Posterior", X: Any) -> np.ndarray:
+def mean_probabilities(posterior: Posterior, X: Any) -> np.ndarray:
     """A classifier's predictive probabilities, shape (rows, classes)."""
     rows = encoded(posterior, X)
     means = np.concatenate(
@@ -55,9 +53,7 @@ def mean_probabilities(posterior: "Posterior", X: Any) -> np.ndarray:
     return means if means.ndim == 2 else np.column_stack([1 - means, means])
 
 
-def by_row(
-    posterior: "Posterior", X: Any, y: Any, prob: float = 0.95, seed: int | None = None
-) -> pd.DataFrame:
+def by_row(posterior: Posterior, X: Any, y: Any, prob: float = 0.95, seed: int | None = None) -> pd.DataFrame:
     """Each row's scores. The difference of two fits' rows gives a paired standard error.
 
     Parameters
@@ -97,9 +93,7 @@ def by_row(
     return table.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else table
 
 
-def _numeric_rows(
-    posterior: "Posterior", X: np.ndarray, y: np.ndarray, prob: float, seed: int
-) -> pd.DataFrame:
+def _numeric_rows(posterior: Posterior, X: np.ndarray, y: np.ndarray, prob: float, seed: int) -> pd.DataFrame:
     function = as_draws(posterior.function(X))
     rounds = range(math.ceil(_FEWEST_DRAWS / len(function)))
     new = np.concatenate([as_draws(posterior.predictive(X, seed=seeds.derive(seed, i))) for i in rounds])
@@ -132,9 +126,7 @@ def _class_rows(probabilities: np.ndarray, y: np.ndarray, classes: list[Any], pr
     )
 
 
-def evaluate(
-    posterior: "Posterior", X: Any, y: Any, prob: float = 0.95, seed: int | None = None
-) -> pd.Series:
+def evaluate(posterior: Posterior, X: Any, y: Any, prob: float = 0.95, seed: int | None = None) -> pd.Series:
     """Every score that applies, on held-out rows. The arguments are those of `by_row`.
 
     Returns

@@ -122,6 +122,4 @@ def test_a_test_file_is_typed_as_the_training_file_is(folder):
 
 
 def test_a_budget_may_be_written_as_a_power_of_ten():
-    assert (
-        fit.model_and_backend(parsed("a.csv", "--inference", "nuts", "--budget", "1e5"))[1].budget == 100_000
-    )
+    assert options.given(parsed("a.csv", "--budget", "1e5"), options.BACKEND_SETTINGS) == {"budget": 100_000}

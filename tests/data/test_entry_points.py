@@ -42,6 +42,8 @@ def messages(call):
 @pytest.mark.parametrize(
     "call",
     [
+        lambda post, y: post.log_density(X, y),
+        lambda post, y: post.pit(X, y),
         lambda post, y: bz.scores.by_row(post, X, y),
         lambda post, y: bz.scores.evaluate(post, X, y),
         lambda post, y: bz.scores.rmse(y, post.predict(X)["mean"]),
@@ -78,6 +80,18 @@ def test_other_rows_dropped_from_y_than_from_x_are_noted():
 def test_a_far_row_gets_one_warning_from_a_loaded_fit(post, call):
     (message,) = messages(lambda: call(post))
     assert "row 2 (index 102), column 'b' is -480.5" in message
+
+
+def test_a_classifier_warns_once_too(classifier):
+    assert len(messages(lambda: classifier.pit(FAR, SIDE[:4]))) == 1
+    assert len(messages(lambda: bz.scores.evaluate(classifier, FAR, SIDE[:4]))) == 1
+
+
+def test_saving_does_not_replace_a_table(post, tmp_path):
+    X.to_csv(path := tmp_path / "rows.csv")
+    with pytest.raises(bz.InputError, match="not a bnnzoo model"):
+        post.save(path)
+    assert path.read_text() == X.to_csv()
 
 
 def test_a_wild_held_out_y_is_named(post):

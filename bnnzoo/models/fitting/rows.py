@@ -13,7 +13,7 @@ from bnnzoo.models.fitting.scaling import Scaling
 from bnnzoo.models.likelihoods.bernoulli import Bernoulli
 from bnnzoo.models.likelihoods.categorical import Categorical
 from bnnzoo.models.likelihoods.gaussian import Gaussian
-from bnnzoo.models.likelihoods.protocol import Likelihood, Task, Units, member
+from bnnzoo.models.likelihoods.protocol import Likelihood, Response, Units, member
 from bnnzoo.runtime.errors import InputError
 
 _LIKELIHOODS: dict[str, Callable[[], Likelihood]] = {
@@ -50,7 +50,7 @@ class Rows:
         object.__setattr__(self, "encoder", replace(self.encoder, training=self.X))
 
     @property
-    def task(self) -> Task:
+    def task(self) -> Response:
         """What y is."""
         return member(self.likelihood, "task")
 

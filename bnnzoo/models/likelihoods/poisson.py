@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bnnzoo.models.likelihoods.distributions import Counts
-from bnnzoo.models.likelihoods.protocol import BaseLikelihood, Parameters, Task, Units
+from bnnzoo.models.likelihoods.protocol import BaseLikelihood, Parameters, Response, Units
 
 
 @dataclass(frozen=True, repr=False)
@@ -14,7 +14,7 @@ class Poisson(BaseLikelihood):
     """`y ~ Poisson(exp(f(x)))`, for whole numbers from 0 up."""
 
     name: ClassVar[str] = "poisson"
-    task: ClassVar[Task] = "counts"
+    task: ClassVar[Response] = "counts"
 
     def observe(self, link: Any, y: Any, units: Units) -> Any:
         import pymc as pm

@@ -9,7 +9,6 @@ import numpy as np
 from bnnzoo.runtime.spec import Spec
 
 type Response = Literal["real", "counts", "binary", "classes"]
-Task = Response
 type Parameters = Mapping[str, np.ndarray]
 
 NOISE_FLOOR = 1e-6
