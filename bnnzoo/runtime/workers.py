@@ -6,10 +6,12 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from typing import Any, Protocol
+
+import loky
 
 # One thread each. Workers then do not compete, and the last bits of a result do not depend on the machine's
 # core count. XLA reads PJRT_NPROC and NPROC.
@@ -36,85 +38,68 @@ class Died:
 class Pool(Protocol):
     """Workers that each take one task at a time."""
 
-    def idle(self) -> list[Any]:
-        """The workers with no task."""
-
-    def start(self, worker: Any, function: Callable[[Any], Any], task: Any) -> None:
-        """Give an idle worker a task."""
-
-    def collect(self) -> list[tuple[Any, Any]]:
-        """Wait a moment, and return each task that has ended with its result, or with `Died()`."""
+    def map[T, R](
+        self, function: Callable[[bytes, T], R], shared: bytes, tasks: Iterable[T]
+    ) -> Iterator[tuple[T, R | Died]]:
+        """Call `function(shared, task)` for each task in turn, and yield it with its result as it ends."""
 
     def close(self) -> None:
         """Stop at once, and abandon the running tasks."""
 
 
-def run_tasks[T, R](function: Callable[[T], R], tasks: deque[T], pool: Pool) -> Iterator[tuple[T, R | Died]]:
-    """Yield each task with its result as it ends. The caller may add to `tasks` meanwhile."""
-    running = 0
-    ended: list[tuple[T, R | Died]] = []
-    while tasks or running or ended:
-        for worker in pool.idle()[: len(tasks)]:  # first, so that no worker waits while results are handled
-            pool.start(worker, function, tasks.popleft())
-            running += 1
-        yield from ended
-        ended = pool.collect() if tasks or running else []
-        running -= len(ended)
-
-
 class LocalPool:
-    """Processes on this machine, started when first needed; one per core by default.
+    """Processes on this machine, started when first needed.
 
     Each has a loky executor to itself, since a death breaks a whole executor.
     """
 
-    def __init__(self, workers: int | None = None) -> None:
-        import loky
+    def __init__(self, workers: int) -> None:
+        self._size = workers
+        self._executors: dict[int, loky.ProcessPoolExecutor] = {}
 
-        self._loky = loky
-        self._size = workers or loky.cpu_count()
-        self._executors: dict[int, Any] = {}
-        self._running: dict[int, tuple[Any, Future[Any]]] = {}
-
-    def idle(self) -> list[int]:
-        return [worker for worker in range(self._size) if worker not in self._running]
-
-    def start(self, worker: int, function: Callable[[Any], Any], task: Any) -> None:
-        if worker not in self._executors:
-            self._executors[worker] = self._loky.ProcessPoolExecutor(
-                1, initializer=_serve, initargs=(os.getpid(),), env=ONE_THREAD
-            )
-        try:
-            self._running[worker] = task, self._executors[worker].submit(function, task)
-        except self._loky.BrokenProcessPool:  # it died earlier, through no fault of this task
-            self._executors.pop(worker).shutdown(kill_workers=True)
-            self.start(worker, function, task)
-
-    def collect(self) -> list[tuple[Any, Any]]:
-        done, _ = wait([future for _, future in self._running.values()], 0.5, FIRST_COMPLETED)
-        ended = []
-        for worker, (task, future) in list(self._running.items()):
-            if future in done:
-                del self._running[worker]
-                died = isinstance(future.exception(), self._loky.BrokenProcessPool)
+    def map[T, R](
+        self, function: Callable[[bytes, T], R], shared: bytes, tasks: Iterable[T]
+    ) -> Iterator[tuple[T, R | Died]]:
+        waiting, idle = deque(tasks), deque(range(self._size))
+        running: dict[Future[R], tuple[int, T]] = {}
+        ended: list[tuple[T, R | Died]] = []
+        while waiting or running or ended:
+            while waiting and idle:  # first, so that no worker waits while results are handled
+                worker, task = idle.popleft(), waiting.popleft()
+                running[self._submit(worker, function, shared, task)] = worker, task
+            yield from ended
+            ended = []
+            for future in wait(running, 0.5, FIRST_COMPLETED).done:
+                worker, task = running.pop(future)
+                idle.appendleft(worker)
+                died = isinstance(future.exception(), loky.BrokenProcessPool)
                 ended.append((task, Died() if died else future.result()))
-        return ended
 
     def close(self) -> None:
         while self._executors:
             self._executors.popitem()[1].shutdown(kill_workers=True)
 
+    def _submit(self, worker: int, *call: Any) -> Future[Any]:
+        if worker not in self._executors:
+            self._executors[worker] = loky.ProcessPoolExecutor(
+                1, initializer=_serve, initargs=(os.getpid(),), env=ONE_THREAD
+            )
+        try:
+            return self._executors[worker].submit(*call)
+        except loky.BrokenProcessPool:  # it died earlier, through no fault of this task
+            self._executors.pop(worker).shutdown(kill_workers=True)
+            return self._submit(worker, *call)
+
 
 def _serve(driver: int) -> None:
     """Become a worker of `driver`: one that leaves Ctrl-C and standard output to it, and ends with it."""
-    from loky import process_executor
     from tqdm import tqdm
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)
     tqdm.set_lock(threading.RLock())  # its default is a semaphore, which a killed worker would leak
     # loky would take compiled code for a leak, restart the worker, and so make it compile again.
-    process_executor._MEMORY_LEAK_CHECK_DELAY = math.inf
+    loky.process_executor._MEMORY_LEAK_CHECK_DELAY = math.inf
 
     def watch() -> None:
         while os.getppid() == driver:

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import warnings
 from functools import partial
 
@@ -46,9 +47,9 @@ def test_every_ending_is_an_outcome(work, expected):
 def test_a_workers_warning_is_raised_here_once():
     def work(job):
         warnings.simplefilter("always")
-        warnings.warn("A guess.", bz.DataWarning, 1)
+        warnings.warn("A guess.", RuntimeWarning, 1)
 
-    with Runner(work, workers=1) as runner, pytest.warns(bz.DataWarning, match="A guess") as caught:
+    with Runner(work, workers=1) as runner, pytest.warns(RuntimeWarning, match="A guess") as caught:
         pass_on_warnings(outcome for _, outcome in runner.run([1, 2]))
     assert len(caught) == 1
 
@@ -89,3 +90,33 @@ def test_a_death_costs_only_the_fit_that_caused_it():
 def test_mistakes_are_refused(work, workers, scheduler, message):
     with pytest.raises(bz.InputError, match=message):
         Runner(work, workers, scheduler)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A Dask cluster on loopback, with no worker yet."""
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
+    with distributed.LocalCluster(n_workers=0, threads_per_worker=1, scheduler_port=0, **local) as started:
+        assert not started.workers
+        yield started
+
+
+def test_an_adaptive_cluster_with_no_worker_sees_the_jobs_and_grows(cluster):
+    cluster.adapt(minimum=0, maximum=1, interval="100ms")
+    with Runner(lambda job: Scaled(job).value(), scheduler=cluster.scheduler_address) as runner:
+        assert {job: outcome.value for job, outcome in runner.run([1, 2, 3])} == {1: 2, 2: 4, 3: 6}
+
+
+def test_a_lost_scheduler_is_a_clear_error(cluster):
+    def close_once_it_has_the_job():
+        while len(cluster.scheduler.tasks) < 2:
+            time.sleep(0.01)
+        cluster.close()
+
+    closer = threading.Thread(target=close_once_it_has_the_job, daemon=True)
+    with Runner(abs, scheduler=cluster.scheduler_address) as runner:
+        closer.start()
+        with pytest.raises(bz.BnnzooError, match="Lost the Dask scheduler"):
+            list(runner.run([1]))
+    closer.join()

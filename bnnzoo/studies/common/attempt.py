@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from bnnzoo.runtime.errors import BnnzooError, ConvergenceWarning, InputError, warn
+from bnnzoo.runtime.errors import BnnzooError, ConvergenceWarning, DataWarning, InputError, warn
 
 OK, FLAGGED, FAILED = STATUSES = ("ok", "flagged", "failed")
 _LONGEST_REASON = 1000
@@ -25,7 +25,7 @@ class Outcome[T]:
     refused : bool
         Whether it failed because its input was refused, and not because it broke down.
     warnings : tuple of (category, message)
-        Those that it raised, other than about convergence.
+        Those that it raised, other than about convergence or the data.
     """
 
     value: T | None
@@ -42,9 +42,13 @@ def explain(error: BaseException) -> str:
 
 
 def attempt[T](work: Callable[[], T]) -> Outcome[T]:
-    """Do the work. An exception, or `sys.exit`, fails it, and a `ConvergenceWarning` flags it."""
+    """Do the work. An exception, or `sys.exit`, fails it, and a `ConvergenceWarning` flags it.
+
+    A `DataWarning` is dropped: the rows are simulated, or `hold_out` has given it once for all the fits.
+    """
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
+        warnings.simplefilter("ignore", DataWarning)
         try:
             value = work()
         except (Exception, SystemExit) as error:

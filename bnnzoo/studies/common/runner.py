@@ -1,19 +1,18 @@
 """Running many fits: in this process, in worker processes, or on a Dask cluster."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Self
 
 from bnnzoo.runtime import checks, threads
 from bnnzoo.runtime.cluster import DaskPool
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.progress import bar, say
-from bnnzoo.runtime.workers import Died, LocalPool, Pool, run_tasks
+from bnnzoo.runtime.workers import Died, LocalPool, Pool
 from bnnzoo.studies.common import shipping
 from bnnzoo.studies.common.attempt import FAILED, Outcome, attempt
 
+_MOST_REPEATS = 100_000
 _DIED = "The worker process died twice on this fit. It may have run out of memory."
 
 
@@ -43,9 +42,10 @@ class Runner[J, R]:
         check_workers(workers, scheduler)
         self._work, self._progress = work, progress
         self._pool: Pool | None = None
-        if workers is not None or scheduler is not None:
-            self._parcel = shipping.pack(work)
-            self._pool = LocalPool(workers) if scheduler is None else DaskPool(scheduler)
+        if workers is not None:
+            self._parcel, self._pool = shipping.pack(work), LocalPool(workers)
+        elif scheduler is not None:
+            self._parcel, self._pool = shipping.pack(work), DaskPool(scheduler)
 
     def __enter__(self) -> Self:
         return self
@@ -75,15 +75,19 @@ class Runner[J, R]:
         if self._pool is None:
             yield from ((job, attempt(partial(self._work, job))) for job in jobs)
             return
-        queue = deque(_Ticket(job) for job in jobs)
-        for ticket, result in run_tasks(partial(_serve, self._parcel.data), queue, self._pool):
-            if not isinstance(result, Died):
-                yield ticket.job, shipping.unpack_result(result, self._parcel.classes)
-            elif ticket.last_try:
-                yield ticket.job, Outcome(None, FAILED, _DIED)
+        retries: list[J] = []
+        for job, result in self._pool.map(_serve, self._parcel.data, jobs):
+            if isinstance(result, Died):
+                say(f"A worker died on {job}. That will be tried once more, at the end.", self._progress)
+                retries += fits(job)
             else:
-                say(f"A worker died on {ticket.job}. Trying that once more.", self._progress)
-                queue.extendleft(_Ticket(job, last_try=True) for job in fits(ticket.job))
+                yield job, shipping.unpack_result(result, self._parcel.classes)
+        for job in retries:  # One at a time, so that each has all the memory, and a death is its own.
+            [(_, result)] = self._pool.map(_serve, self._parcel.data, [job])
+            if isinstance(result, Died):
+                yield job, Outcome(None, FAILED, _DIED)
+            else:
+                yield job, shipping.unpack_result(result, self._parcel.classes)
 
 
 def check_workers(workers: int | None, scheduler: str | None) -> None:
@@ -101,17 +105,18 @@ def check_workers(workers: int | None, scheduler: str | None) -> None:
         )
 
 
-@dataclass(frozen=True)
-class _Ticket[J]:
-    job: J
-    last_try: bool = False
+def check_repeats(name: str, value: int, minimum: int = 1) -> int:
+    """A count of simulations or trials, refused if it is too large to be meant."""
+    if (count := checks.count(name, value, minimum)) > _MOST_REPEATS:
+        raise InputError(f"{name} must be at most {_MOST_REPEATS:,}, not {count:,}: each takes a whole fit.")
+    return count
 
 
 # The same objects serve every job, since compiled code is cached by the identity of a user's functions.
 _unpack = lru_cache(maxsize=1)(shipping.unpack)
 
 
-def _serve(parcel: bytes, ticket: _Ticket[Any]) -> bytes:
+def _serve(parcel: bytes, job: object) -> bytes:
     """Do one job, on a worker."""
     work, classes = _unpack(parcel)
-    return shipping.pack_result(attempt(partial(work, ticket.job)), classes)
+    return shipping.pack_result(attempt(partial(work, job)), classes)

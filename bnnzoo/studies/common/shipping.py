@@ -16,6 +16,7 @@ from bnnzoo.runtime.errors import InputError
 
 _STANDARD = sysconfig.get_path("stdlib")
 _LIBRARIES = {"site-packages", "dist-packages"}
+_UNSENDABLE = (pickle.PicklingError, TypeError, AttributeError)
 
 
 def is_installed(module: str | None) -> bool:
@@ -45,11 +46,11 @@ class Parcel:
 
 def pack(contents: object) -> Parcel:
     """`contents` with the user's own modules inside, so that workers need no shared disk."""
-    with _own_modules_by_value(), suppress(pickle.PicklingError, TypeError):
+    with _own_modules_by_value(), suppress(*_UNSENDABLE):
         return _packed(contents)
     try:  # Some modules cannot travel, but a worker may be able to import them.
         return _packed(contents)
-    except (pickle.PicklingError, TypeError) as error:
+    except _UNSENDABLE as error:
         raise InputError(
             f"The work cannot be sent to a worker: {error}. Create open files, locks and connections "
             "inside the function that uses them."
