@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -167,7 +167,9 @@ class Prepared(PreparedModel):
     def target(self, progress: bool = False, watch: Stopwatch | None = None) -> Target:
         """What the built-in backends sample. `watch` is charged with any training of starts."""
         starts = partial(self._starts, progress=progress, watch=watch)
-        return make_target(self._scaled, self.model.parts()["prior"], self._task, starts, self._summary)
+        return make_target(
+            self._scaled, self.model.parts()["prior"], self._task, starts, lambda: self._summary
+        )
 
     def settle(self) -> None:
         """Set the prior's scales now, so that the first backend is not timed for it."""
@@ -190,8 +192,8 @@ class Prepared(PreparedModel):
         return self._design.task()
 
     @cached_property
-    def _summary(self) -> Callable[[], Mapping[str, np.ndarray]]:
-        return cache(partial(summary_rows, self._task))
+    def _summary(self) -> Mapping[str, np.ndarray]:
+        return summary_rows(self._task)
 
     @cached_property
     def _scaled(self) -> Design:
@@ -204,7 +206,7 @@ class Prepared(PreparedModel):
         if unused or not isinstance(design.architecture, Linear):
             return design
         with one_blas_thread():
-            target = make_target(design, Normal(), self._task, self._starts, self._summary)
+            target = make_target(design, Normal(), self._task, self._starts, lambda: self._summary)
             return replace(design, scales=scales.by_evidence(self._task, design.rows.units, target))
 
     def _starts(self, count: int, progress: bool = False, watch: Stopwatch | None = None) -> list[Start]:

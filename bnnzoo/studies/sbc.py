@@ -1,9 +1,9 @@
 """Simulation-based calibration: whether a backend samples the posterior that it claims to."""
 
 import math
-import warnings
+from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from bnnzoo.evaluation import calibration
 from bnnzoo.evaluation.diagnostics import rhat_and_ess
 from bnnzoo.evaluation.uniformity import ecdf_band, uniformity_pvalue
 from bnnzoo.models.scoring import total_log_likelihood
+from bnnzoo.models.simulation import prepare_to_simulate
 from bnnzoo.runtime import checks, seeds
-from bnnzoo.runtime.errors import ConvergenceWarning, FitError, InputError
-from bnnzoo.runtime.progress import bar
+from bnnzoo.runtime.errors import FitError, InputError
 from bnnzoo.studies.common import tables
-from bnnzoo.studies.compare.comparison import as_backend
+from bnnzoo.studies.common.attempt import FAILED, pass_on_warnings
+from bnnzoo.studies.common.backends import as_backend
+from bnnzoo.studies.common.runner import Runner, check_repeats, check_workers
 
 _FEWEST_KEPT = 10  # Thinning a chain that has not mixed to a draw or two would hide its fault.
 _MOST_KEPT = 400
@@ -38,6 +40,8 @@ class SBC:
         Fits that failed their own diagnostics. They are in `pit`: leaving them out would bias it.
     failures : tuple of str
         The reason for each simulation that gave no fit. Any failure fails the check.
+    approximate : int
+        Fits whose own verdict is "approximate".
     """
 
     pit: pd.DataFrame
@@ -46,6 +50,7 @@ class SBC:
     seed: int
     flagged: int
     failures: tuple[str, ...]
+    approximate: int = 0
 
     @property
     def level(self) -> float:
@@ -116,36 +121,16 @@ class SBC:
         ]
         if self.flagged:
             lines.append(f"{self.flagged:,} of the fits failed their own diagnostics, and are included.")
+        if self.approximate and self.passed:
+            lines.append(
+                f"{self.approximate:,} of the fits are approximate. Passing does not make them exact: it "
+                f"shows only that {total:,} simulations found no error."
+            )
         if self.failures:
             lines.append(
                 f"{len(self.failures):,} of the simulations gave no fit. The first: {self.failures[0]}"
             )
         return "\n".join(lines)
-
-
-def _prepare(model: Any, X: Any, y: Any, seed: int, progress: bool) -> Any:
-    if hasattr(model, "infer"):
-        if X is not None or y is not None:
-            raise InputError("A prepared model already has its rows. Leave X and y out.")
-        return getattr(model, "members", [model])[0]
-    model = getattr(model, "last_layer", model)  # A cross-fit is checked through one of its members.
-    if isinstance(model, type) or not hasattr(model, "prepare"):
-        raise InputError(f"sbc needs a model with a prior and a backend, such as LastLayer(), not {model!r}.")
-    if X is None:
-        raise InputError("sbc needs X: the rows that y is simulated on.")
-    if y is None:
-        likelihood = getattr(model.likelihood, "name", "gaussian")
-        if likelihood == "categorical" or getattr(model, "trains", False):
-            raise InputError(
-                "Pass y too: this model needs it once, to train its features or name its classes."
-            )
-        # A stand-in that only fixes the task and the scale: every simulation replaces it.
-        y = (
-            np.arange(len(X)) % 2
-            if likelihood in ("bernoulli", "poisson")
-            else np.linspace(-1.7, 1.7, len(X))
-        )
-    return model.prepare(X, y, seed=seed, progress=progress)
 
 
 def _quantities(posterior: Any, points: np.ndarray, X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -163,6 +148,31 @@ def _thinned(values: np.ndarray, is_chain: bool) -> np.ndarray:
     return flat[:: math.ceil(len(flat) / np.clip(worth, _FEWEST_KEPT, _MOST_KEPT))]
 
 
+@dataclass(frozen=True, eq=False)
+class _Ranks:
+    """One simulation's PIT of each quantity, with what ran and its verdict."""
+
+    pit: np.ndarray
+    variant: str
+    verdict: str
+
+
+def _simulate(prepared: Any, backend: Any, points: np.ndarray, seed: int, index: int) -> _Ranks:
+    simulated, truth = prepared.simulate(seeds.derive(seed, "simulate", index))
+    posterior = simulated.infer(backend, seed=seeds.derive(seed, "infer", index), progress=False)
+    rows, diagnostics = simulated.rows(), posterior.diagnostics
+    draws = _thinned(_quantities(posterior, points, *rows), diagnostics.rhat is not None)
+    true = _quantities(truth, points, *rows).ravel()
+    pit = calibration.pit(true, draws, seeds.derive(seed, "rank", index))
+    return _Ranks(pit, posterior.backend, diagnostics.verdict)
+
+
+def _spread_rows(inputs: np.ndarray, count: int) -> np.ndarray:
+    """The positions of `count` rows, evenly spread along the first input."""
+    order, count = np.argsort(inputs.reshape(len(inputs), -1)[:, 0], kind="stable"), min(count, len(inputs))
+    return order[((np.arange(count) + 0.5) / count * len(order)).astype(int)]
+
+
 def sbc(
     model: Any,
     X: Any = None,
@@ -174,8 +184,10 @@ def sbc(
     prob: float = 0.99,
     seed: int | None = None,
     progress: bool = True,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> SBC:
-    """Check a backend by simulation-based calibration, on function values and the log-likelihood.
+    """Check a backend by simulation-based calibration (Talts et al., 2018), on the function and likelihood.
 
     Each simulation draws parameters from the prior and y from the likelihood, fits, and ranks the truth
     among the draws, thinned to their effective sample size. If the backend samples the posterior, the ranks
@@ -197,34 +209,34 @@ def sbc(
         One minus the familywise level: a correct backend passes with at least this chance.
     seed : int, optional
     progress : bool
+    workers : int, optional
+        Local processes that run the simulations side by side. By default they run in this one.
+    scheduler : str, optional
+        The address of a Dask scheduler, to run them on its workers instead.
     """
-    simulations, points = checks.count("simulations", simulations, 10), checks.count("points", points)
+    simulations, points = check_repeats("simulations", simulations, 10), checks.count("points", points)
     prob, seed = checks.probability("prob", prob), seeds.resolve(seed)
     backend = None if inference is None else as_backend(inference)
-    prepared = _prepare(model, X, y, seed, progress)
+    check_workers(workers, scheduler)
+    prepared = prepare_to_simulate(model, X, y, seed, progress)
+    prepared.settle()  # Once, and not on each worker.
     inputs = np.asarray(prepared.rows()[0])
-    order = np.argsort(inputs.reshape(len(inputs), -1)[:, 0], kind="stable")
-    chosen = order[np.unique(((np.arange(points) + 0.5) / points * len(order)).astype(int))]
-    where, ranks, failures, flagged, variants = inputs[chosen].view(Encoded), {}, [], 0, []
+    chosen, ended = _spread_rows(inputs, points), {}
+    work = partial(_simulate, prepared, backend, inputs[chosen].view(Encoded), seed)
+    with Runner(work, workers, scheduler, progress) as runner:
+        for index, outcome in runner.run(range(simulations), "SBC"):
+            if outcome.refused:
+                raise InputError(outcome.reason)
+            ended[index] = outcome
+    outcomes = [ended[index] for index in range(simulations)]
+    pass_on_warnings(outcomes)
 
-    with bar(simulations, "SBC", progress, unit="fit") as shown, warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        for index in range(simulations):
-            simulated, truth = prepared.simulate(seeds.derive(seed, "simulate", index))
-            try:
-                posterior = simulated.infer(backend, seed=seeds.derive(seed, "infer", index), progress=False)
-            except FitError as error:
-                failures.append(str(error))
-            else:
-                rows = simulated.rows()
-                draws = _thinned(_quantities(posterior, where, *rows), posterior.diagnostics.rhat is not None)
-                true = _quantities(truth, where, *rows).ravel()
-                ranks[index] = calibration.pit(true, draws, seeds.derive(seed, "rank", index))
-                flagged += not posterior.diagnostics.ok
-                variants.append(posterior.backend)
-            shown.update()
-    if len(ranks) < 2:
+    found = {index: outcome.value for index, outcome in enumerate(outcomes) if outcome.value is not None}
+    failures = tuple(outcome.reason for outcome in outcomes if outcome.status == FAILED)
+    if len(found) < 2:
         raise FitError(f"{len(failures)} of {simulations} simulations gave no fit. The first: {failures[0]}")
     names = [*(f"f(row {row})" for row in chosen), "log-likelihood"]
-    pit = pd.DataFrame.from_dict(ranks, orient="index", columns=names).rename_axis("simulation")
-    return SBC(pit, prob, max(variants, key=variants.count), seed, flagged, tuple(failures))
+    pit = pd.DataFrame([one.pit for one in found.values()], pd.Index(list(found), name="simulation"), names)
+    [(variant, _)] = Counter(one.variant for one in found.values()).most_common(1)
+    verdicts = Counter(one.verdict for one in found.values())
+    return SBC(pit, prob, variant, seed, verdicts["not converged"], failures, verdicts["approximate"])

@@ -58,6 +58,9 @@ def test_a_narrow_backend_stands_out_from_a_second_nuts_run(result):
     assert 0 < table.loc["nuts", "mean_shift"] < 4 * np.sqrt(2 / table.loc["nuts", "ess"])
     assert table["verdict"].tolist() == ["converged", "approximate", "approximate", "failed"]
     assert table["rhat"].notna().tolist() == [True, False, False, False]
+    assert table.loc["nuts", "gradients"] == pytest.approx(
+        result.posteriors["nuts"].cost.gradients, nan_ok=True
+    )
 
 
 def test_a_failure_is_a_row_and_names_stay_text(result, tmp_path):
@@ -88,6 +91,46 @@ def test_folds_score_every_row_and_a_failed_diagnostic_warns():
     )
 
 
+def test_folds_widen_the_errors_and_workers_change_nothing():
+    def run(**options):
+        model = bz.LastLayer(bz.MLP((4,), epochs=5), prior=bz.priors.Normal(1.0))
+        backends = {"half": Halved(draws=200), "laplace": bz.Laplace(draws=200), "broken": Broken()}
+        return bz.compare(model, X, Y, backends, seed=1, folds=2, progress=False, **options)
+
+    here, there = run(), run(workers=2)
+    timed = ["seconds", "compile_seconds"]
+    pd.testing.assert_frame_equal(there.table.drop(columns=timed), here.table.drop(columns=timed))
+    assert there.posteriors["half"].predict(X).equals(here.posteriors["half"].predict(X))
+    rows = pd.concat([split.runs["half"].scores["log_density"] for split in here.splits])
+    assert here.table.loc["half", "log_density_se"] == pytest.approx(np.sqrt(3) * rows.sem())
+    assert "Nadeau" in str(here)
+
+
+def test_the_reference_is_a_converged_nuts_or_is_said_not_to_be():
+    def run(backends):
+        with pytest.warns(bz.ConvergenceWarning, match="short has not converged"):
+            return bz.compare(MODEL, X[:80], Y[:80], backends, (X[80:], Y[80:]), seed=1, progress=False)
+
+    assert run({"short": bz.NUTS(draws=20), "long": bz.NUTS()}).reference == "long"
+    alone = run({"short": bz.NUTS(draws=20), "laplace": bz.Laplace()})
+    assert alone.views()[-1][2].startswith("The reference is not converged")
+
+
+def test_a_plot_that_fails_costs_the_page_no_table(result, tmp_path, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: 1 / 0)
+    result.save_report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "A plot could not be drawn. ZeroDivisionError" in page
+    assert "median SD ratio" in page
+
+
+def test_a_warning_about_the_data_comes_once_for_all_folds_and_backends():
+    wild = X.assign(a=[9999, *X["a"][1:]])
+    with pytest.warns(bz.DataWarning, match="9,?999") as caught:
+        bz.compare(MODEL, wild, Y, [bz.Laplace(), Halved()], seed=1, folds=5, progress=False)
+    assert len(caught) == 1
+
+
 def test_with_no_fit_there_is_still_a_table_and_a_page(tmp_path):
     found = bz.compare(MODEL, X, Y, [Broken(), Broken()], progress=False)
     found.save_report(tmp_path / "report.html")
@@ -101,7 +144,8 @@ def test_with_no_fit_there_is_still_a_table_and_a_page(tmp_path):
         (MODEL, ["nust"], "Did you mean 'nuts'"),
         (MODEL, [bz.NUTS], "not a backend"),
         (MODEL, [], "empty"),
-        ("last-layer", None, "takes a backend"),
+        ("last-layer", None, "not a model"),
+        (bz.DeepEnsemble(), None, "takes a backend"),
     ],
 )
 def test_mistakes_are_refused(model, inference, message):

@@ -32,6 +32,7 @@ def test_an_exact_backend_passes_and_a_narrow_one_is_named():
     narrow = bz.sbc(MODEL, X, inference=narrowed(bz.Laplace, 0.4, draws=200), **options)
     assert exact.passed
     assert exact.pit.shape == (60, 4)
+    assert "60 of the fits are approximate" in str(exact)
     assert not narrow.passed
     assert "too narrow" in set(narrow.table["direction"])
     figure = narrow.plot().viz["figure"].item()
@@ -51,6 +52,15 @@ def test_a_simulation_without_a_fit_fails_the_check():
     assert not found.passed
     assert len(found.pit) + len(found.failures) == 15
     assert "It broke." in str(found)
+    there = bz.sbc(MODEL, X, inference=Flaky(draws=200), simulations=15, seed=0, progress=False, workers=2)
+    assert there.pit.equals(found.pit)
+    assert there.failures == found.failures
+
+
+@pytest.mark.parametrize("option", ["simulations", "workers"])
+def test_absurd_sizes_are_refused(option):
+    with pytest.raises(bz.InputError, match=f"{option} must be at most"):
+        bz.sbc(MODEL, X, **{option: 10**9})
 
 
 def test_thinning_leaves_nearly_independent_draws():

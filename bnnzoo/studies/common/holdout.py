@@ -1,5 +1,6 @@
 """Rows to fit on and rows to score on, checked before any training."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +10,16 @@ import pandas as pd
 from bnnzoo.data import splits
 from bnnzoo.data.dataset import Dataset, encode
 from bnnzoo.data.frames import as_frame, as_pandas, counted
-from bnnzoo.data.target import Labels, as_numbers, as_series
-from bnnzoo.runtime import checks
+from bnnzoo.data.target import Labels, as_series, note_coded_classes
+from bnnzoo.runtime import checks, limits
 from bnnzoo.runtime.errors import DataWarning, InputError, warn
+from bnnzoo.runtime.pairing import check_pairing
 
 DEFAULT_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class RawRows:
     """Inputs and targets as the user gave them, so that each fit learns its encoding from its own rows."""
 
     X: pd.DataFrame | np.ndarray
@@ -26,18 +28,18 @@ class Rows:
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, positions: np.ndarray) -> "Rows":
+    def __getitem__(self, positions: np.ndarray) -> "RawRows":
         X = self.X.iloc[positions] if isinstance(self.X, pd.DataFrame) else self.X[positions]
-        return Rows(X, self.y.iloc[positions])
+        return RawRows(X, self.y.iloc[positions])
 
 
-type Fold = tuple[Rows, Rows]
+type Fold = tuple[RawRows, RawRows]
 
 
-def _rows(X: Any, y: Any) -> Rows:
+def _rows(X: Any, y: Any) -> RawRows:
     table = as_pandas(X, "X")
     inputs = np.asarray(X) if table is None else pd.DataFrame(table)
-    return Rows(inputs, as_series(y, len(inputs)))
+    return RawRows(inputs, as_series(y, len(inputs)))
 
 
 def _encode(X: Any, y: Any, missing: str) -> Dataset:
@@ -45,23 +47,39 @@ def _encode(X: Any, y: Any, missing: str) -> Dataset:
 
 
 def hold_out(
-    X: Any, y: Any, test: Any, folds: int | None, seed: int, missing: str, *, same_size: bool = False
+    X: Any,
+    y: Any,
+    test: Any,
+    folds: int | None,
+    seed: int,
+    missing: str,
+    *,
+    same_size: bool = False,
+    guessed: bool = False,
+    checked: bool = False,
 ) -> list[Fold]:
     """Pairs of (training rows, held-out rows).
 
     `test` is the share to hold out, or a pair `(X_test, y_test)`. `folds` asks for cross-validation instead.
     Classes keep their shares. A row is never held out if training would then lack its class or category.
     With `same_size`, a fold with a training row more than the others gives one up, so that they share
-    compiled code.
+    compiled code. `guessed` says that the model will choose its likelihood from y.
+
+    Each warning about the data is given here, once, with the user's own row labels. `checked` rows have
+    had theirs.
     """
     if test is not None and folds is not None:
         raise InputError("Give test or folds, not both.")
-    data = _encode(X, y, missing)
+    with warnings.catch_warnings(action="ignore" if checked else None, category=DataWarning):
+        data = _encode(X, y, missing)
+    if guessed and data.task == "numbers":
+        note_coded_classes(data.y, data.target)
     rows = _rows(X, y)[data.kept]
     strata = None if data.task == "numbers" else Labels.of(data.y).encode(data.y)
     if isinstance(test, tuple | list) and len(test) == 2:
         return [(rows, _checked(test[0], test[1], data, missing))]
     if folds is not None:
+        _check_folds(checks.count("folds", folds, 2), rows)
         pairs = splits.folds(len(rows), folds, seed, strata)
     elif test is None or np.isscalar(test):
         share = DEFAULT_SHARE if test is None else checks.probability("test", test)
@@ -88,6 +106,13 @@ def hold_out(
     return result
 
 
+def _check_folds(folds: int, rows: RawRows) -> None:
+    """Each fold holds a copy of the rows. More folds than rows are left for `splits.folds` to refuse."""
+    if folds <= len(rows):
+        megabytes = 8 * folds * (rows.X.size + 3 * len(rows)) / limits.MEGABYTE
+        limits.MEMORY.check(megabytes, f"{folds:,} folds of {len(rows):,} rows need", "Ask for 5 or 10.")
+
+
 def _without_one(train: np.ndarray, kinds: list[np.ndarray], seed: int) -> np.ndarray:
     """`train` less one random row that is not the last of its class or category."""
     spare = np.ones(len(train), dtype=bool)
@@ -96,15 +121,16 @@ def _without_one(train: np.ndarray, kinds: list[np.ndarray], seed: int) -> np.nd
     return np.setdiff1d(train, np.random.default_rng(seed).permutation(train[spare])[:1])
 
 
-def _categories(rows: Rows, data: Dataset) -> list[np.ndarray]:
+def _categories(rows: RawRows, data: Dataset) -> list[np.ndarray]:
     """Each row's level in each column of categories, NaN where it is missing."""
     columns = [j for j, column in enumerate(data.encoder.columns) if column.levels is not None]
     return list(data.encoder.codes(as_frame(rows.X)[0])[:, columns].T) if columns else []
 
 
-def _checked(X: Any, y: Any, data: Dataset, missing: str) -> Rows:
+def _checked(X: Any, y: Any, data: Dataset, missing: str) -> RawRows:
     """The user's test rows, refused now if a model fitted on `data` would refuse them later."""
     try:
+        check_pairing(X, y)
         rows = _rows(X, y)
         lost = rows.y.isna().to_numpy() & (missing != "refuse")
         if missing == "drop":
@@ -117,10 +143,7 @@ def _checked(X: Any, y: Any, data: Dataset, missing: str) -> Rows:
             warn(f"Dropped {counted(int(lost.sum()), 'test row')} with a missing value.", DataWarning)
             rows = rows[np.flatnonzero(~lost)]
         data.encoder.transform(rows.X)
-        if data.y.dtype.kind in "biuf":
-            as_numbers(rows.y)
-        else:
-            Labels.of(data.y).encode(rows.y)
+        data.check_new_target(rows.y)
     except InputError as error:
         raise InputError(f"In the test rows: {error}") from error
     return rows

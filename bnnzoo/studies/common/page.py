@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from bnnzoo import __version__
-from bnnzoo.runtime.files import atomic
+from bnnzoo.runtime import files
 from bnnzoo.studies.common import tables
 
 if TYPE_CHECKING:
@@ -94,8 +94,9 @@ class Page:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page, whole or not at all."""
+        files.check_target(path, files.REPORT)
         html = self.html()
-        with atomic(path) as scratch:
+        with files.atomic(path) as scratch:
             scratch.write_text(html, encoding="utf-8")
 
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bnnzoo.evaluation import calibration
 from bnnzoo.evaluation.arrays import as_draws
+from bnnzoo.evaluation.scores import mean_and_error
 from bnnzoo.runtime.errors import InputError
 
 
@@ -64,3 +66,23 @@ def headline(rows: pd.DataFrame) -> dict[str, np.ndarray]:
     return {
         name: values.to_numpy() for name, values in (error | {"log_density": rows["log_density"]}).items()
     }
+
+
+def pooled_mean(values: ArrayLike, folds: int) -> tuple[float, float]:
+    """The mean of scores pooled over cross-validation folds, and its standard error.
+
+    Folds share training rows, so their scores are correlated. Nadeau and Bengio (2003) allow for that by
+    multiplying the variance by 1 + K / (K - 1). With one split, the error is that of the held-out rows alone.
+    """
+    mean, error = mean_and_error(values)
+    return mean, error if folds == 1 else error * math.sqrt(1 + folds / (folds - 1))
+
+
+def error_note(folds: int) -> str:
+    """What the standard errors of `pooled_mean` allow for, and what they leave out."""
+    if folds == 1:
+        return "Standard errors cover the choice of held-out rows, but not that of training rows and seeds."
+    return (
+        "Standard errors are widened for the training rows that folds share (Nadeau and Bengio, 2003). "
+        "They can still be too small when a fit has almost as many weights as rows."
+    )

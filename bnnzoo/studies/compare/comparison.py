@@ -6,21 +6,22 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from bnnzoo.data.frames import unique
-from bnnzoo.runtime import checks, registry, seeds
+from bnnzoo.models.model import as_model
+from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.errors import ConvergenceWarning, InputError, warn
-from bnnzoo.runtime.progress import say
 from bnnzoo.studies.common import tables
+from bnnzoo.studies.common.backends import as_backend
 from bnnzoo.studies.common.holdout import hold_out
+from bnnzoo.studies.common.runner import check_workers
+from bnnzoo.studies.common.scores import error_note
 from bnnzoo.studies.compare import table as views
-from bnnzoo.studies.compare.runs import Split, run_split
-
-if TYPE_CHECKING:
-    from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.studies.compare.runs import Split, run_splits
 
 DEFAULT_BACKENDS = ("metropolis", "nuts", "advi")
 
@@ -34,7 +35,8 @@ class Comparison:
     splits : tuple of Split
         Each fold's rows, fits and scores by row.
     reference : str or None
-        The first NUTS backend, which the others' functions are measured against.
+        The backend that the others' functions are measured against: the first NUTS that converged, or
+        failing that the first that gave a fit.
     """
 
     model: Any
@@ -44,10 +46,9 @@ class Comparison:
     seed: int
 
     @cached_property
-    def posteriors(self) -> "dict[str, Posterior]":
+    def posteriors(self) -> dict[str, Posterior]:
         """The fit of each backend that gave one, by name. With several folds, the first fold's."""
-        fits = {name: run.posterior for name, run in self.splits[0].runs.items()}
-        return {name: fit for name, fit in fits.items() if fit and not views.failure(self.splits, name)}
+        return views.fitted(self.splits)
 
     @property
     def baseline(self) -> str | None:
@@ -60,10 +61,11 @@ class Comparison:
 
         - `verdict`: that of its diagnostics, or "refused" or "failed"; `reason` explains it.
         - `rmse` and `crps`, or `error_rate` and `brier`, and `log_density`, on the held-out rows. Each has
-          `_se`, and `_diff` and `_diff_se`: its paired difference from `baseline`.
+          `_se`, and `_diff` and `_diff_se`: its paired difference from `baseline`. With several folds,
+          standard errors allow for the training rows that they share.
         - `coverage`, `coverage_se` and `width` of the predictive interval, and `ks` of the PIT.
         - `rhat`, `ess` and `pareto_k`, the worst over folds.
-        - `seconds` and `compile_seconds`, which leave out the shared training.
+        - `gradients`, `seconds` and `compile_seconds`, summed over folds. They leave out the shared training.
         - `mean_shift` (median and `_max`, in the reference's SDs) and `sd_ratio` (median, `_min`, `_max`)
           of the function. The reference's own row shows how much a second run of it differs.
         """
@@ -74,7 +76,7 @@ class Comparison:
         folds, held = len(self.splits), sum(len(split.test) for split in self.splits)
         fit = next(iter(self.posteriors.values()), None)
         return {
-            "Prior": repr(getattr(getattr(self.model, "last_layer", self.model), "prior", None)),
+            "Prior": repr(as_model(self.model).parts().get("prior")),
             "Likelihood": repr(fit.likelihood) if fit else None,
             "Training rows": len(self.splits[0].train),
             "Held-out rows": held if folds == 1 else f"{held:,} in {folds} folds",
@@ -86,7 +88,8 @@ class Comparison:
         """The table in readable parts, each with a title and a sentence on how to read it."""
         parts = []
         if self.baseline is not None:
-            note = f"± is one standard error. Δ is the difference from {self.baseline}, paired by row."
+            note = f"± is one standard error. Δ is the difference from {self.baseline}, paired by row. "
+            note += error_note(len(self.splits))
             if self.posteriors[self.baseline].classes is not None:
                 note += " Coverage is of the smallest set of labels with that probability."
             parts.append(("Held-out scores", views.scores_view(self.table, self.baseline, self.prob), note))
@@ -97,6 +100,8 @@ class Comparison:
                 f"The function at held-out rows, against {self.reference}. Shifts are in its SDs. "
                 "The second run shows what Monte Carlo error alone does."
             )
+            if (verdict := self.table.loc[self.reference, "verdict"]) != "converged":
+                note = f"The reference is {verdict}, so it may not be the posterior. {note}"
             if self.posteriors[self.reference].classes is not None:
                 note += " The function is compared on the logit scale."
             parts.append(("Where backends differ", views.differences_view(self.table, self.reference), note))
@@ -115,9 +120,14 @@ class Comparison:
 
     def save_report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page: the tables, calibration, and ArviZ's diagnostic plots."""
-        from bnnzoo.studies.compare.report import page
+        from bnnzoo.studies.compare.report import figures, page
 
-        page(self).save(path)
+        target = self.splits[0].train.y.name
+        title = "Backends compared" + (f" on {target}" if isinstance(target, str) else "")
+        plots = figures(self.splits, self.reference, self.prob)
+        page(title, repr(self.model), self.facts(), self.table, self.views(), self.remarks(), plots).save(
+            path
+        )
 
     def __repr__(self) -> str:
         head = "\n".join(f"{name}: {tables.cell(value)}" for name, value in self.facts().items())
@@ -133,16 +143,6 @@ class Comparison:
             for title, view, note in self.views()
         ]
         return "".join([*parts, *(f"<p>{html.escape(remark)}</p>" for remark in self.remarks())])
-
-
-def as_backend(given: Any) -> Any:
-    """A backend, from itself or from its command-line name."""
-    if isinstance(given, str):
-        known = registry.discover("bnnzoo.inference")
-        return known[checks.choice("inference backend", given.strip().lower(), known)]()
-    if isinstance(given, type) or not callable(getattr(given, "run", None)):
-        raise InputError(f"{given!r} is not a backend. Pass an object with a run method, such as NUTS().")
-    return given
 
 
 def _named_backends(inference: Any) -> dict[str, Any]:
@@ -171,6 +171,8 @@ def compare(
     prob: float = 0.95,
     missing: str = "refuse",
     progress: bool = True,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Comparison:
     """Hold out rows, train once, run each backend on the same features, and score each on those rows.
 
@@ -179,7 +181,7 @@ def compare(
 
     Parameters
     ----------
-    model : LastLayer, FullNetwork or CrossFit
+    model : LastLayer, FullNetwork, CrossFit, or your own `Model` that takes a backend
     X, y
         As for `fit`.
     inference : list of backends or their names, or a dict of them by label
@@ -194,26 +196,33 @@ def compare(
         The level of the predictive intervals.
     missing, progress
         As for `fit`.
+    workers : int, optional
+        Local processes that run the backends and folds side by side. By default they run in this one.
+    scheduler : str, optional
+        The address of a Dask scheduler, to run them on its workers instead.
     """
-    if isinstance(model, type) or not hasattr(model, "prepare"):
+    adapted = as_model(model)
+    if not adapted.takes_backend:
         raise InputError(
             f"compare needs a model that takes a backend, such as LastLayer(), FullNetwork() or CrossFit(), "
             f"not {model!r}."
         )
     backends = _named_backends(DEFAULT_BACKENDS if inference is None else inference)
-    reference = next((name for name, one in backends.items() if getattr(one, "name", None) == "nuts"), None)
     prob, seed = checks.probability("prob", prob), seeds.resolve(seed)
-    pairs = hold_out(X, y, test, folds, seeds.derive(seed, "hold out"), missing)
-    splits = []
-    for number, fold in enumerate(pairs, start=1):
-        say(f"Fold {number} of {len(pairs)}", progress and len(pairs) > 1)
-        own = seeds.derive(seed, "fold", number)
-        splits.append(
-            run_split(
-                model, fold, backends, reference, prob=prob, seed=own, missing=missing, progress=progress
-            )
-        )
-    result = Comparison(model, tuple(splits), reference, prob, seed)
+    check_workers(workers, scheduler)
+    guessed = adapted.parts().get("likelihood") is None
+    splits, reference = run_splits(
+        adapted,
+        hold_out(X, y, test, folds, seeds.derive(seed, "hold out"), missing, guessed=guessed),
+        backends,
+        prob=prob,
+        seed=seed,
+        missing=missing,
+        workers=workers,
+        scheduler=scheduler,
+        progress=progress,
+    )
+    result = Comparison(model, splits, reference, prob, seed)
     for name, reason in result.table.loc[result.table["verdict"] == "not converged", "reason"].items():
         warn(f"{name} has not converged. {reason}", ConvergenceWarning)
     return result

@@ -1,42 +1,50 @@
-"""Running each backend on one split, and keeping what a comparison needs of it."""
+"""Running each backend on each split, and keeping what a comparison needs of it."""
 
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bnnzoo.evaluation.arrays import as_draws
-from bnnzoo.models.scoring import by_row, encoded
-from bnnzoo.runtime import progress as report
+from bnnzoo.models.model import BaseModel, PreparedModel
+from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.models.scoring import encoded
 from bnnzoo.runtime import seeds
-from bnnzoo.runtime.errors import BnnzooError, ConvergenceWarning, InputError
-from bnnzoo.studies.common.holdout import Fold, Rows
-
-if TYPE_CHECKING:
-    from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.runtime.errors import DataWarning
+from bnnzoo.runtime.progress import say
+from bnnzoo.studies.common.attempt import FAILED, Outcome, attempt, pass_on_warnings
+from bnnzoo.studies.common.holdout import Fold, RawRows
+from bnnzoo.studies.common.runner import Runner
+from bnnzoo.studies.common.scores import score_rows
 
 _MOST_POINTS = 500
+_WORST_FIRST = ("failed", "refused", "not converged", "approximate", "converged")
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class BackendRun:
     """One backend on one split: a fit with its held-out scores, or the reason that there is none.
 
     `mean` and `sd` are the function's at up to 500 held-out rows. For classes they are of the logits,
     since near 0 or 1 a probability hides the difference between two fits.
     """
 
-    posterior: "Posterior | None" = None
+    posterior: Posterior | None = None
     scores: pd.DataFrame = field(default_factory=pd.DataFrame)
     mean: np.ndarray = field(default_factory=lambda: np.empty(0))
     sd: np.ndarray = field(default_factory=lambda: np.empty(0))
     failure: str = ""
     reason: str = ""
+
+    @property
+    def verdict(self) -> str:
+        """That of the fit's diagnostics, or "refused" or "failed"."""
+        return self.failure if self.posterior is None else self.posterior.diagnostics.verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,62 +55,123 @@ class Split:
     belongs to no one backend.
     """
 
-    train: Rows
-    test: Rows
-    runs: dict[str, Run]
-    again: Run | None
+    train: RawRows
+    test: RawRows
+    runs: dict[str, BackendRun]
+    again: BackendRun | None
     timings: Mapping[str, float]
     shared_seconds: float
 
 
-def attempt(fit: Callable[[], "Posterior"], test: Rows, prob: float, seed: int) -> Run:
-    """Fit and score. A refusal or a breakdown, even in a user's own backend, becomes the result."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # The caller reports the diagnostics.
-            posterior = fit()
-        scores = by_row(posterior, test.X, test.y, prob, seed)
-        rows = encoded(posterior, test.X)
-        points = rows[:: -(-len(rows) // _MOST_POINTS)]
-        draws = as_draws(
-            posterior.function(points, "response" if posterior.classes is None else "link"), classes=True
-        )
-    except Exception as error:
-        reason = str(error) if isinstance(error, BnnzooError) else f"{type(error).__name__}: {error}"
-        return Run(failure="refused" if isinstance(error, InputError) else "failed", reason=reason)
-    if draws.ndim == 3:  # Adding one number to every class's logit changes nothing.
-        draws = draws - draws.mean(axis=2, keepdims=True)
-    return Run(posterior, scores, draws.mean(axis=0).ravel(), draws.std(axis=0).ravel())
+@dataclass(frozen=True, eq=False)
+class _TrainedFold:
+    rows: Fold
+    prepared: PreparedModel
+    seed: int
+    seconds: float
 
 
-def run_split(
-    model: Any,
-    fold: Fold,
+@dataclass(frozen=True)
+class _BackendJob:
+    fold: int
+    backend: str
+    again: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.backend} again" if self.again else self.backend
+
+    def __str__(self) -> str:
+        return f"{self.label}, fold {self.fold + 1}"
+
+
+def worst(runs: Sequence[BackendRun]) -> BackendRun:
+    """The first of a backend's runs that has its worst verdict."""
+    return min(runs, key=lambda run: _WORST_FIRST.index(run.verdict))
+
+
+def run_splits(
+    model: BaseModel,
+    folds: Sequence[Fold],
     backends: Mapping[str, Any],
-    reference: str | None,
     *,
     prob: float,
     seed: int,
     missing: str,
+    workers: int | None,
+    scheduler: str | None,
     progress: bool,
-) -> Split:
-    """Train once, then run each backend, and the `reference` a second time from another seed."""
-    train, test = fold
-    start = time.perf_counter()
-    prepared = model.prepare(train.X, train.y, seed=seed, progress=progress, missing=missing)
-    for member in getattr(prepared, "members", [prepared]):
-        member.target()  # This sets the prior's scales, or the first backend would be charged for it.
-    seconds, timings = time.perf_counter() - start, dict(prepared.timings)
+) -> tuple[tuple[Split, ...], str | None]:
+    """The splits, and the name of the reference.
 
-    def run(name: str, label: str) -> Run:
-        report.say(f"Running {label}", progress)
-        fit = partial(prepared.infer, backends[name], seed=seeds.derive(seed, label), progress=progress)
-        return attempt(fit, test, prob, seed)
+    Each fold is trained once, here. Each backend then runs on it, and the reference a second time.
+    """
+    checked = {name: attempt(partial(model.check_inference, one)) for name, one in backends.items()}
+    if all(outcome.status == FAILED for outcome in checked.values()):  # There is nothing to train for.
+        refused = {name: _as_run(outcome) for name, outcome in checked.items()}
+        return (Split(*folds[0], refused, None, {}, 0.0),), _reference(backends, [refused])
+    trained = [
+        _train(model, fold, seeds.derive(seed, "fold", number), missing, progress)
+        for number, fold in enumerate(folds, start=1)
+    ]
+    here, numbers = workers is None and scheduler is None, range(len(folds))
+    work = partial(_fit_and_score, trained, backends, prob, progress and here)
+    with Runner(work, workers, scheduler, progress) as runner:
+        label = "" if here else "Comparing"  # In this process, each fit shows its own bar.
+        outcomes = dict(runner.run([_BackendJob(k, name) for k in numbers for name in backends], label))
+        runs = [{name: _as_run(outcomes[_BackendJob(k, name)]) for name in backends} for k in numbers]
+        reference = _reference(backends, runs)
+        repeats = [
+            _BackendJob(k, reference, True) for k in numbers if reference and runs[k][reference].posterior
+        ]
+        outcomes |= runner.run(repeats, label)
+    pass_on_warnings(outcomes.values())
+    again = {job.fold: _as_run(outcomes[job]) for job in repeats}
+    return tuple(_split(trained[k], runs[k], again.get(k)) for k in numbers), reference
 
-    runs = {name: run(name, name) for name in backends}
-    again = run(reference, f"{reference} again") if reference and not runs[reference].failure else None
+
+def _reference(backends: Mapping[str, Any], runs: Sequence[Mapping[str, BackendRun]]) -> str | None:
+    """The first of the NUTS backends with the best verdict over all folds."""
+    candidates = [name for name, backend in backends.items() if getattr(backend, "name", None) == "nuts"]
+    ranks = {name: _WORST_FIRST.index(worst([fold[name] for fold in runs]).verdict) for name in candidates}
+    return max(candidates, key=ranks.__getitem__, default=None)
+
+
+def _train(model: BaseModel, fold: Fold, seed: int, missing: str, progress: bool) -> _TrainedFold:
+    train, start = fold[0], time.perf_counter()
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # `hold_out` has given them.
+        prepared = model.prepare(train.X, train.y, seed=seed, progress=progress, missing=missing)
+    prepared.settle()  # Otherwise the first backend would be charged for it.
+    return _TrainedFold(fold, prepared, seed, time.perf_counter() - start)
+
+
+def _fit_and_score(
+    folds: Sequence[_TrainedFold], backends: Mapping[str, Any], prob: float, progress: bool, job: _BackendJob
+) -> BackendRun:
+    fold = folds[job.fold]
+    test, seed = fold.rows[1], seeds.derive(fold.seed, job.label)
+    say(f"Running {job if len(folds) > 1 else job.label}", progress)
+    posterior = fold.prepared.infer(backends[job.backend], seed=seed, progress=progress)
+    scores = score_rows(posterior, test.X, test.y, fold.seed, prob)
+    rows = encoded(posterior, test.X)
+    points = rows[:: -(-len(rows) // _MOST_POINTS)]
+    scale = "response" if posterior.classes is None else "link"
+    draws = as_draws(posterior.function(points, scale), classes=True)
+    if draws.ndim == 3:  # Adding one number to every class's logit changes nothing.
+        draws = draws - draws.mean(axis=2, keepdims=True)
+    return BackendRun(posterior, scores, draws.mean(axis=0).ravel(), draws.std(axis=0).ravel())
+
+
+def _as_run(outcome: Outcome[Any]) -> BackendRun:
+    return outcome.value or BackendRun(
+        failure="refused" if outcome.refused else FAILED, reason=outcome.reason
+    )
+
+
+def _split(fold: _TrainedFold, runs: dict[str, BackendRun], again: BackendRun | None) -> Split:
+    timings = dict(fold.prepared.timings)
     # A full network trains its starts when the first backend asks for them.
     late = [
-        one.posterior.timings["train"] - timings.get("train", 0) for one in runs.values() if one.posterior
+        run.posterior.timings["train"] - timings.get("train", 0) for run in runs.values() if run.posterior
     ]
-    return Split(train, test, runs, again, timings, seconds + max(late, default=0))
+    return Split(*fold.rows, runs, again, timings, fold.seconds + max(late, default=0))

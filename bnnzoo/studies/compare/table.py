@@ -8,17 +8,22 @@ import numpy as np
 import pandas as pd
 
 from bnnzoo.evaluation.calibration import ks
-from bnnzoo.evaluation.scores import mean_and_error
+from bnnzoo.studies.common.scores import headline, pooled_mean
 from bnnzoo.studies.common.tables import MISSING
-from bnnzoo.studies.compare.runs import Run, Split
+from bnnzoo.studies.compare.runs import BackendRun, Split, worst
 
 _DIFFERENCES = ["mean_shift", "mean_shift_max", "sd_ratio", "sd_ratio_min", "sd_ratio_max"]
-_CHECKS = ["rhat", "ess", "pareto_k", "seconds", "compile_seconds"]
+_CHECKS = ["rhat", "ess", "pareto_k", "gradients", "seconds", "compile_seconds"]
 
 
-def failure(splits: Sequence[Split], name: str) -> Run | None:
+def failure(splits: Sequence[Split], name: str) -> BackendRun | None:
     """The backend's first run that gave no fit. Scores on the other folds alone would not be comparable."""
     return next((split.runs[name] for split in splits if split.runs[name].failure), None)
+
+
+def fitted(splits: Sequence[Split]) -> dict[str, Any]:
+    """The first fold's posterior of each backend that gave one on every fold."""
+    return {name: run.posterior for name, run in splits[0].runs.items() if not failure(splits, name)}
 
 
 def pooled(splits: Sequence[Split], name: str) -> pd.DataFrame:
@@ -43,46 +48,34 @@ def differences(splits: Sequence[Split], name: str, reference: str | None) -> pd
     return pd.concat(parts, ignore_index=True).dropna()
 
 
-def headline(scores: pd.DataFrame) -> dict[str, np.ndarray]:
-    """Values by row whose mean is each main score, and whose standard error is that score's."""
-    if "mse" in scores:
-        rmse = math.sqrt(scores["mse"].mean())
-        error = {
-            "rmse": rmse / 2 + scores["mse"] / (2 * rmse or 1),
-            "crps": scores["crps"],
-        }  # The delta method.
-    else:
-        error = {"error_rate": 1 - scores["accuracy"], "brier": scores["brier"]}
-    return {name: rows.to_numpy() for name, rows in (error | {"log_density": scores["log_density"]}).items()}
-
-
-def _scores(scores: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, float]:
+def _scores(scores: pd.DataFrame, baseline: pd.DataFrame, folds: int) -> dict[str, float]:
     row, against = {}, headline(baseline)
     for name, values in headline(scores).items():
-        row[name], row[f"{name}_se"] = mean_and_error(values)
-        row[f"{name}_diff"], row[f"{name}_diff_se"] = mean_and_error(values - against[name])
-    row["coverage"], row["coverage_se"] = mean_and_error(scores["coverage"])
+        row[name], row[f"{name}_se"] = pooled_mean(values, folds)
+        row[f"{name}_diff"], row[f"{name}_diff_se"] = pooled_mean(values - against[name], folds)
+    row["coverage"], row["coverage_se"] = pooled_mean(scores["coverage"], folds)
     return row | {"width": scores["width"].mean(), "ks": ks(scores["pit"]).statistic}
 
 
 def _checks(splits: Sequence[Split], name: str) -> dict[str, Any]:
-    """The worst diagnostics over the folds, and the total time, less what the shared training took."""
+    """The worst diagnostics over the folds, and the total cost, less what the shared training took."""
     fits: list[Any] = [split.runs[name].posterior for split in splits]
     found = pd.DataFrame([fit.diagnostics.to_dict() for fit in fits])[["rhat", "ess", "pareto_k"]].astype(
         float
     )
-    worst = min((fit.diagnostics for fit in fits), key=lambda diagnostics: diagnostics.ok)
+    weakest: Any = worst([split.runs[name] for split in splits]).posterior
     spent = pd.DataFrame([fit.timings for fit in fits]).sum()
     spent = spent.sub(pd.DataFrame([split.timings for split in splits]).sum(), fill_value=0).clip(lower=0)
     return {
-        "verdict": worst.verdict,
+        "verdict": weakest.diagnostics.verdict,
         "rhat": found["rhat"].max(),
         "ess": found["ess"].min(),
         "pareto_k": found["pareto_k"].max(),
+        "gradients": sum(fit.cost.gradients for fit in fits),
         "seconds": spent.drop(["compile", "train"], errors="ignore").sum(),
         "compile_seconds": spent.get("compile", 0.0),
         "variant": "; ".join(dict.fromkeys(fit.backend for fit in fits)),
-        "reason": " ".join((*worst.problems, *worst.notes)),
+        "reason": " ".join((*weakest.diagnostics.problems, *weakest.diagnostics.notes)),
     }
 
 
@@ -95,7 +88,7 @@ def build_table(splits: Sequence[Split], reference: str | None, baseline: str | 
             assert broken is not None  # With no baseline, every backend failed.
             rows[name] = {"verdict": broken.failure, "variant": "", "reason": broken.reason}
             continue
-        scored = _scores(pooled(splits, name), pooled(splits, baseline))
+        scored = _scores(pooled(splits, name), pooled(splits, baseline), len(splits))
         rows[name] = scored | _checks(splits, name)
         if (gaps := differences(splits, name, reference)) is not None:
             shift, ratio = gaps["shift"].abs(), gaps["ratio"]
@@ -132,8 +125,9 @@ def scores_view(table: pd.DataFrame, baseline: str, prob: float) -> pd.DataFrame
 
 
 def checks_view(table: pd.DataFrame) -> pd.DataFrame:
-    """The verdict, the diagnostics and the time."""
-    titles = ("R-hat", ".3f"), ("ESS", ",.0f"), ("Pareto k", ".2f"), ("seconds", ".2f"), ("compile s", ".1f")
+    """The verdict, the diagnostics and the cost."""
+    titles = [("R-hat", ".3f"), ("ESS", ",.0f"), ("Pareto k", ".2f")]
+    titles += [("gradients", ",.0f"), ("seconds", ".2f"), ("compile s", ".1f")]
     figures = {title: _shown(table[key], form) for key, (title, form) in zip(_CHECKS, titles, strict=True)}
     return table[["verdict"]].assign(**figures)
 

@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,13 @@ import pandas as pd
 from bnnzoo.runtime import seeds
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.files import atomic
-from bnnzoo.studies.common.holdout import Rows
+from bnnzoo.runtime.progress import say
+from bnnzoo.runtime.serial import from_json, to_json
+from bnnzoo.runtime.spec import fields_of
+from bnnzoo.studies.common.fingerprint import fingerprint
+from bnnzoo.studies.common.holdout import RawRows
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Trial:
     seconds: float
 
 
-def fingerprint(rows: Rows) -> str:
+def rows_digest(rows: RawRows) -> str:
     """A digest of the values in some rows."""
     X = rows.X if isinstance(rows.X, pd.DataFrame) else pd.DataFrame(np.reshape(rows.X, (len(rows), -1)))
     hashes = [pd.util.hash_pandas_object(part, index=False).to_numpy() for part in (X, rows.y)]
@@ -38,13 +42,18 @@ def fingerprint(rows: Rows) -> str:
 
 
 @dataclass
-class Log:
-    """A search's seed, its design as text, and its trials so far. Without a `path` nothing is written."""
+class SearchLog:
+    """A search's seed, its design, and its trials so far. Without a `path` nothing is written.
+
+    For each part of the design, format 2 holds every option, and a fingerprint of each object of the user's
+    own. Format 1 held its `repr`.
+    """
 
     path: Path | None
     seed: int
-    design: dict[str, str] = field(default_factory=dict)
+    design: dict[str, Any] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
+    format: int = FORMAT
 
     @classmethod
     def open(cls, storage: str | os.PathLike[str] | None, seed: int | None) -> Self:
@@ -54,17 +63,15 @@ class Log:
             return cls(path, seeds.resolve(seed))
         try:
             stored = json.loads(path.read_text(encoding="utf-8"))
-            newer = stored["format"] > FORMAT
-            log = (
-                None
-                if newer
-                else cls(path, stored["seed"], stored["design"], [Trial(**t) for t in stored["trials"]])
-            )
+            version = stored["format"]
+            if version <= FORMAT:
+                trials = [Trial(**trial) for trial in stored["trials"]]
+                log = cls(path, stored["seed"], dict(stored["design"]), trials, version)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is not a file that tune wrote. Give storage another name.") from error
-        if log is None:
+        if version > FORMAT:
             raise InputError(
-                f"{path} has format {stored['format']}, but this bnnzoo reads {FORMAT}. Upgrade it."
+                f"{path} has format {version}, but this bnnzoo reads up to {FORMAT}. Upgrade it."
             )
         if seed is not None and seed != log.seed:
             raise InputError(f"{path} holds a search with seed {log.seed}. Use that, or another storage.")
@@ -72,13 +79,18 @@ class Log:
 
     def claim(self, **design: object) -> None:
         """Record the design, or refuse one that differs from that of the stored trials."""
-        text = {name: re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)) for name, value in design.items()}
-        if self.trials and (changed := [name for name in text if text[name] != self.design.get(name)]):
+        if self.path is None:
+            return
+        agrees = _same_text if self.format == 1 else _same_record
+        stored = self.design if self.trials else {}
+        if changed := [name for name in design if name in stored and not agrees(stored[name], design[name])]:
             raise InputError(
                 f"{self.path} holds a search with different {' and '.join(changed)}. "
                 "Resume it with the same arguments, or give storage another name."
             )
-        self.design = text
+        if self.trials and self.format == 1 and any(_own_objects(_plain(one)) for one in design.values()):
+            say(f"{self.path} does not record your own code. If that has changed, give storage another name.")
+        self.design, self.format = {name: _record(value) for name, value in design.items()}, FORMAT
         self._write()
 
     def add(self, trial: Trial) -> None:
@@ -92,3 +104,37 @@ class Log:
             stored = {"format": FORMAT, "seed": self.seed, "design": self.design, "trials": trials}
             with atomic(self.path) as scratch:
                 scratch.write_text(json.dumps(stored, indent=1), encoding="utf-8")
+
+
+def _plain(value: object) -> object:
+    return list(value.items()) if isinstance(value, dict) else value
+
+
+def _record(value: object) -> dict[str, Any]:
+    value = _plain(value)
+    return {"value": to_json(value), "code": [fingerprint(own) for own in _own_objects(value)]}
+
+
+def _same_record(stored: Any, value: object) -> bool:
+    now, own = _record(value), iter(_own_objects(_plain(value)))
+    if stored == now:
+        return True
+    if not isinstance(stored, dict) or stored.get("code") != now["code"]:
+        return False
+    try:  # Reading it back fills in any option that was added to bnnzoo since.
+        return to_json(from_json(stored["value"], lambda *_: next(own))) == now["value"]
+    except InputError:
+        return False
+
+
+def _same_text(stored: Any, value: object) -> bool:
+    return stored == re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+
+
+def _own_objects(value: object) -> list[object]:
+    """Those inside `value` that `to_json` can only name, in its order."""
+    stored = to_json(value)
+    if isinstance(stored, dict) and "own" in stored:
+        return [value]
+    inside = value if isinstance(value, list | tuple) else fields_of(value).values()
+    return [own for item in inside for own in _own_objects(item)]

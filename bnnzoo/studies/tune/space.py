@@ -1,26 +1,27 @@
 """What `tune` may change, and how Optuna picks the next setting."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bnnzoo.models.model import as_model
 from bnnzoo.runtime import checks, registry, seeds
 from bnnzoo.runtime.errors import InputError, require_extra
+from bnnzoo.runtime.settings import change, settings_of
+from bnnzoo.studies.common.runner import check_repeats
 
 type Setting = dict[str, int]
 """For each dial that is searched, a position in its list of values."""
 
-DIALS = ("prior", "width", "depth", "learning_rate")
 _RANDOM_TRIALS = 6
 _GUIDED_ATTEMPTS = 5
 
 
 def _defaults(backend_trains: bool) -> dict[str, Sequence[Any]]:
     """Nine shapes of network, so that most trials find their code compiled."""
-    known = registry.discover("bnnzoo.models.priors")
+    known = registry.known("prior")
     normal = known["normal"]
 
     return {
@@ -29,11 +30,6 @@ def _defaults(backend_trains: bool) -> dict[str, Sequence[Any]]:
         "depth": (1, 2, 3),
         "learning_rate": (0.003, 0.01, 0.03, 0.1) if backend_trains else (0.001, 0.003, 0.01, 0.03),
     }
-
-
-def inner(model: Any) -> Any:
-    """The model that holds the prior and the network."""
-    return getattr(model, "last_layer", model)
 
 
 @dataclass(frozen=True)
@@ -47,13 +43,17 @@ class Space:
     @classmethod
     def around(cls, model: Any, inference: Any, given: Mapping[str, Sequence[Any] | None] | None) -> "Space":
         """Default values for each dial that `model` has, overridden by `given`, where None fixes one."""
-        has_layers = hasattr(getattr(inner(model), "network", None), "hidden")
-        usable = [
-            dial for dial in DIALS if (hasattr(inner(model), "prior") if dial == "prior" else has_layers)
-        ]
+        start = cls(model, inference, {})
+        present = {
+            "prior": "prior" in settings_of(model),
+            "width": "hidden" in start._network,
+            "depth": "hidden" in start._network,
+            "learning_rate": "hidden" in start._network and "learning_rate" in start._trainer,
+        }
+        usable = [dial for dial, has in present.items() if has]
         if isinstance(model, type) or not usable:
             raise InputError(f"There is nothing to tune in {model!r}. Pass a model such as LastLayer().")
-        defaults = _defaults(cls(model, inference, {})._rate_is_the_backends)
+        defaults = _defaults(start._rate_is_the_backends)
         values = {dial: tuple(defaults[dial]) for dial in usable}
         for dial, options in (given or {}).items():
             checks.choice("setting of this model", dial, usable)
@@ -64,6 +64,7 @@ class Space:
                     f"space[{dial!r}] must be a list of values, or None to keep the model's own."
                 )
             else:
+                check_repeats(f"The length of space[{dial!r}]", len(options))
                 values[dial] = tuple(options)
         if not values:
             raise InputError("space fixes every setting, so there is nothing to search.")
@@ -81,44 +82,48 @@ class Space:
     @property
     def _rate_is_the_backends(self) -> bool:
         """Bayes-by-Backprop does its own training. Everywhere else the rate is that of Keras."""
-        return getattr(self.model, "name", "") == "full-network" and hasattr(self.inference, "learning_rate")
+        return as_model(self.model).backend_trains and "learning_rate" in settings_of(self.inference)
+
+    @property
+    def _network(self) -> dict[str, Any]:
+        return settings_of(settings_of(self.model).get("network"))
+
+    @property
+    def _trainer(self) -> dict[str, Any]:
+        return settings_of(self.inference) if self._rate_is_the_backends else self._network
 
     def describe(self, setting: Setting) -> dict[str, Any]:
         """Each dial's value. Those that `setting` leaves out are the starting model's."""
-        network = getattr(inner(self.model), "network", None)
-        hidden = getattr(network, "hidden", ())
+        hidden = self._network.get("hidden", ())
         start = {
-            "prior": getattr(inner(self.model), "prior", None),
+            "prior": settings_of(self.model).get("prior"),
             "width": max(hidden, default=None),
             "depth": len(hidden),
-            "learning_rate": getattr(
-                self.inference if self._rate_is_the_backends else network, "learning_rate", None
-            ),
+            "learning_rate": self._trainer.get("learning_rate"),
         }
         return start | {dial: self.values[dial][position] for dial, position in setting.items()}
 
     def build(self, setting: Setting) -> tuple[Any, Any]:
         """The model and the backend of one setting."""
-        chosen, base, inference = self.describe(setting), inner(self.model), self.inference
+        chosen, inference = self.describe(setting), self.inference
         changes = {"prior": chosen["prior"]} if "prior" in setting else {}
-        layers: dict[str, Any] = {}
         if "width" in setting or "depth" in setting:
-            depth, activation = checks.count("depth", chosen["depth"] or 1), base.network.activation
+            depth, activation = checks.count("depth", chosen["depth"] or 1), self._network.get("activation")
             width = self.values.get("width", (20,))[0] if chosen["width"] is None else chosen["width"]
-            layers["hidden"] = (width,) * depth
+            changes["network.hidden"] = (width,) * depth
             if isinstance(activation, tuple):  # One for each layer: deeper layers repeat the last.
-                layers["activation"] = (*activation, *activation[-1:] * depth)[:depth] or "relu"
+                changes["network.activation"] = (*activation, *activation[-1:] * depth)[:depth] or "relu"
         if "learning_rate" in setting and self._rate_is_the_backends:
-            inference = dataclasses.replace(inference, learning_rate=chosen["learning_rate"])
+            inference = change(inference, {"learning_rate": chosen["learning_rate"]})
         elif "learning_rate" in setting:
-            layers["learning_rate"] = chosen["learning_rate"]
-        if layers:
-            changes["network"] = dataclasses.replace(base.network, **layers)
-        model = dataclasses.replace(base, **changes)
-        return model if base is self.model else dataclasses.replace(self.model, last_layer=model), inference
+            changes["network.learning_rate"] = chosen["learning_rate"]
+        return change(self.model, changes), inference
 
     def propose(self, tried: Sequence[tuple[Setting, float]], seed: int) -> Setting:
-        """A setting not among `tried`, each of which has its loss. It depends on these arguments alone."""
+        """A setting not among `tried`, each of which has its loss. It depends on these arguments alone.
+
+        The sampler is the tree-structured Parzen estimator (Bergstra et al., 2011).
+        """
         optuna = require_extra("optuna", "tune", "bnnzoo.tune")
         dials = {
             dial: optuna.distributions.CategoricalDistribution(range(len(options)))

@@ -5,25 +5,25 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import pandas as pd
 
-from bnnzoo.evaluation.calibration import ks
 from bnnzoo.evaluation.scores import mean_and_error
+from bnnzoo.models.model import as_model
+from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.errors import ConvergenceWarning, FitError, InputError, require_extra, warn
 from bnnzoo.runtime.progress import bar
 from bnnzoo.studies.common import tables
+from bnnzoo.studies.common.attempt import FAILED, FLAGGED, OK, Outcome, pass_on_warnings
+from bnnzoo.studies.common.backends import as_backend
 from bnnzoo.studies.common.holdout import Fold, hold_out
-from bnnzoo.studies.compare.comparison import as_backend
-from bnnzoo.studies.compare.runs import Run, attempt
-from bnnzoo.studies.compare.table import headline
-from bnnzoo.studies.tune.log import Log, Trial, fingerprint
-from bnnzoo.studies.tune.space import Space
-
-if TYPE_CHECKING:
-    from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.studies.common.runner import Runner, check_repeats, check_workers
+from bnnzoo.studies.common.scores import error_note, headline, score_rows, totals
+from bnnzoo.studies.tune.log import SearchLog, Trial, rows_digest
+from bnnzoo.studies.tune.space import Setting, Space
 
 SCORES = ("log_density", "crps", "ks")
 
@@ -52,65 +52,112 @@ class Tuning:
     trials: pd.DataFrame
     best: int
     test_scores: pd.DataFrame
-    posterior: "Posterior"
+    posterior: Posterior
     seed: int
 
     def fit(
         self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
-    ) -> "Posterior":
+    ) -> Posterior:
         """Fit the winning model with the winning backend."""
-        return self.model.fit(X, y, inference=self.inference, seed=seed, progress=progress, missing=missing)
+        model = as_model(self.model)
+        return model.fit(X, y, inference=self.inference, seed=seed, progress=progress, missing=missing)
 
     def __repr__(self) -> str:
         failed = int((self.trials["status"] == "failed").sum())
         backend = "" if self.inference is None else f"\n{self.inference!r}"
         return (
             f"Trial {self.best} won, of {len(self.trials)} ({failed} failed; seed {self.seed}):\n"
-            f"{self.model!r}{backend}\n\nOn rows that the search never saw:\n{tables.text(self.test_scores)}"
+            f"{self.model!r}{backend}\n\nOn rows that the search never saw:\n"
+            f"{tables.text(self.test_scores)}\n{error_note(1)}"
         )
 
 
-def _run(space: Space, setting: dict[str, int], fold: Fold, seed: int, missing: str) -> Run:
-    (model, inference), (train, test) = space.build(setting), fold
-    return attempt(
-        lambda: model.fit(train.X, train.y, inference=inference, seed=seed, progress=False, missing=missing),
-        test,
-        0.95,
-        seed,
-    )
+@dataclass(frozen=True)
+class _SettingJob:
+    """One setting on one fold of the search or, with no `fold`, on all its rows."""
+
+    setting: Setting
+    fold: int | None = None
+
+    def __str__(self) -> str:
+        return "a final fit" if self.fold is None else f"fold {self.fold + 1} of a trial"
 
 
-def _trial(
-    space: Space, setting: dict[str, int], folds: Sequence[Fold], score: str, seed: int, missing: str
-) -> Trial:
+@dataclass(frozen=True, eq=False)
+class _Scored:
+    """A fit's held-out scores and failed diagnostics. Only a final fit keeps its posterior."""
+
+    rows: pd.DataFrame
+    problems: tuple[str, ...]
+    posterior: Posterior | None
+
+
+def _fit_and_score(
+    space: Space, folds: Sequence[Fold], final: Fold, seed: int, missing: str, job: _SettingJob
+) -> _Scored:
     """Every setting meets the same folds and seeds, so that luck differs less between them."""
-    start, parts, problems = time.perf_counter(), [], list[str]()
-    for number, fold in enumerate(folds):
-        run = _run(space, setting, fold, seeds.derive(seed, "fold", number), missing)
-        if run.posterior is None:
-            return Trial(setting, None, "failed", run.reason, time.perf_counter() - start)
-        if score == "crps" and "crps" not in run.scores:
-            raise InputError('CRPS is for a numeric y. For classes, use score="log_density".')
-        parts.append(run.scores)
-        problems += run.posterior.diagnostics.problems
-    rows, seconds = pd.concat(parts), time.perf_counter() - start
-    value = ks(rows["pit"]).statistic if score == "ks" else float(rows[score].mean(skipna=False))
+    if job.fold is None:
+        (train, test), seed = final, seeds.derive(seed, "winner")
+    else:
+        (train, test), seed = folds[job.fold], seeds.derive(seed, "fold", job.fold)
+    model, inference = space.build(job.setting)
+    fit = as_model(model).fit(
+        train.X, train.y, inference=inference, seed=seed, progress=False, missing=missing
+    )
+    rows = score_rows(fit, test.X, test.y, seed, 0.95)
+    return _Scored(rows, fit.diagnostics.problems, fit if job.fold is None else None)
+
+
+def _in_order(runner: Runner[_SettingJob, _Scored], jobs: list[_SettingJob]) -> list[Outcome[_Scored]]:
+    ended = sorted(runner.run(jobs), key=lambda pair: jobs.index(pair[0]))
+    outcomes = [outcome for _, outcome in ended]
+    pass_on_warnings(outcomes)
+    return outcomes
+
+
+def _trial(runner: Runner[_SettingJob, _Scored], setting: Setting, folds: int, score: str) -> Trial:
+    start = time.perf_counter()
+    outcomes = _in_order(runner, [_SettingJob(setting, fold) for fold in range(folds)])
+    seconds, scored = time.perf_counter() - start, [one.value for one in outcomes if one.value is not None]
+    if reasons := [outcome.reason for outcome in outcomes if outcome.status == FAILED]:
+        return Trial(setting, None, FAILED, reasons[0], seconds)
+    value = totals(pd.concat([one.rows for one in scored])).get(score)
+    if value is None:
+        raise InputError('CRPS is for a numeric y. For classes, use score="log_density".')
     if not math.isfinite(value):
-        return Trial(setting, None, "failed", f"The {score} is {value}.", seconds)
-    return Trial(setting, value, "flagged" if problems else "ok", "".join(problems[:1]), seconds)
+        return Trial(setting, None, FAILED, f"The {score} is {value}.", seconds)
+    problems = [problem for one in scored for problem in one.problems]
+    return Trial(setting, value, FLAGGED if problems else OK, "".join(problems[:1]), seconds)
+
+
+def _search(
+    runner: Runner[_SettingJob, _Scored],
+    log: SearchLog,
+    space: Space,
+    wanted: int,
+    folds: int,
+    score: str,
+    progress: bool,
+) -> None:
+    """Add trials to the log. Each is chosen from all before it, so only a trial's folds run side by side."""
+    with bar(wanted, "Tuning", progress, unit="trial", initial=min(len(log.trials), wanted)) as shown:
+        while len(log.trials) < wanted:
+            tried = [(trial.setting, _loss(trial, score)) for trial in log.trials[1:]]
+            log.add(_trial(runner, space.propose(tried, log.seed) if log.trials else {}, folds, score))
+            shown.update()
 
 
 def _loss(trial: Trial, score: str) -> float:
     return math.inf if trial.score is None else -trial.score if score == "log_density" else trial.score
 
 
-def _test_scores(winner: Run, start: Run) -> pd.DataFrame:
-    ours, theirs = headline(winner.scores), {} if start.failure else headline(start.scores)
+def _test_scores(winner: _Scored, start: _Scored | None) -> pd.DataFrame:
+    ours, theirs = headline(winner.rows), headline(start.rows) if start else {}
     rows = {}
     for name, values in ours.items():
         other = theirs.get(name, values * math.nan)
         rows[name] = (*mean_and_error(values), other.mean(), *mean_and_error(values - other))
-    distances = [math.nan if run.failure else ks(run.scores["pit"]).statistic for run in (winner, start)]
+    distances = [totals(one.rows)["ks"] if one else math.nan for one in (winner, start)]
     rows["ks"] = (distances[0], math.nan, distances[1], distances[0] - distances[1], math.nan)
     columns = ["winner", "se", "start", "difference", "difference_se"]
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("score")
@@ -131,6 +178,8 @@ def tune(
     seed: int | None = None,
     missing: str = "refuse",
     progress: bool = True,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Tuning:
     """Search the prior, width, depth and learning rate with Optuna, and score the winner on unseen rows.
 
@@ -157,48 +206,45 @@ def tune(
     seed : int, optional
     missing, progress
         As for `fit`.
+    workers : int, optional
+        Local processes that fit each trial's folds side by side. By default they are fitted in this one.
+    scheduler : str, optional
+        The address of a Dask scheduler, to fit them on its workers instead.
     """
     require_extra("optuna", "tune", "bnnzoo.tune")
     checks.choice("score", score, SCORES)
+    check_workers(workers, scheduler)
     dials = Space.around(model, None if inference is None else as_backend(inference), space)
-    wanted = min(checks.count("trials", trials), dials.size + 1)
-    log = Log.open(storage, seed)
-    [final] = hold_out(X, y, test, None, seeds.derive(log.seed, "test"), missing)
+    wanted, folds = min(check_repeats("trials", trials), dials.size + 1), checks.count("folds", folds, 2)
+    log, adapted = SearchLog.open(storage, seed), as_model(model)
+    guessed = adapted.parts().get("likelihood") is None
+    [final] = hold_out(X, y, test, None, seeds.derive(log.seed, "test"), missing, guessed=guessed)
     searched, own = final[0], seeds.derive(log.seed, "folds")
-    inner = hold_out(
-        searched.X, searched.y, None, checks.count("folds", folds, 2), own, missing, same_size=True
-    )
+    inner = hold_out(searched.X, searched.y, None, folds, own, missing, same_size=True, checked=True)
     log.claim(
-        rows=fingerprint(searched),
+        rows=rows_digest(searched),
         model=model,
         inference=dials.inference,
+        default_backend=as_backend("nuts") if inference is None and adapted.takes_backend else None,
         space=dials.values,
         score=score,
         folds=folds,
         missing=missing,
     )
 
-    with bar(wanted, "Tuning", progress, unit="trial", initial=min(len(log.trials), wanted)) as shown:
-        while len(log.trials) < wanted:
-            tried = [(trial.setting, _loss(trial, score)) for trial in log.trials[1:]]
-            setting = dials.propose(tried, log.seed) if log.trials else {}
-            log.add(_trial(dials, setting, inner, score, log.seed, missing))
-            shown.update()
-
-    done = log.trials[:wanted]
-    best = min(range(wanted), key=lambda number: _loss(done[number], score))
-    if done[best].score is None:
-        raise FitError(f"Every trial failed. The first: {done[0].reason}")
-    last_seed = seeds.derive(log.seed, "winner")
-    winner = _run(dials, done[best].setting, final, last_seed, missing)
-    if winner.posterior is None:
-        raise FitError(f"Trial {best} won, but its fit to all the search's rows failed: {winner.reason}")
-    if not winner.posterior.diagnostics.ok:
-        warn(
-            f"The winner has not converged. {' '.join(winner.posterior.diagnostics.problems)}",
-            ConvergenceWarning,
-        )
-    start = _run(dials, {}, final, last_seed, missing) if best else winner
+    work = partial(_fit_and_score, dials, inner, final, log.seed, missing)
+    with Runner(work, workers, scheduler, progress) as runner:
+        _search(runner, log, dials, wanted, len(inner), score, progress)
+        done = log.trials[:wanted]
+        best = min(range(wanted), key=lambda number: _loss(done[number], score))
+        if done[best].score is None:
+            raise FitError(f"Every trial failed. The first: {done[0].reason}")
+        last = _in_order(runner, [_SettingJob(done[number].setting) for number in sorted({0, best})])
+    start, winner = last[0].value, last[-1].value
+    if winner is None or winner.posterior is None:
+        raise FitError(f"Trial {best} won, but its fit to all the search's rows failed: {last[-1].reason}")
+    if winner.problems:
+        warn(f"The winner has not converged. {' '.join(winner.problems)}", ConvergenceWarning)
     table = pd.DataFrame(
         {
             **dials.describe(t.setting),
