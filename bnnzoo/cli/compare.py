@@ -42,6 +42,7 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Print the comparison, and write its table and report."""
+    from bnnzoo.inference.running import check_size
     from bnnzoo.runtime.spreadsheet import write_csv
     from bnnzoo.studies.compare.comparison import DEFAULT_BACKENDS, compare
 
@@ -53,6 +54,8 @@ def run(args: argparse.Namespace) -> None:
     test = None if args.test is None else options.read_xy(args, args.test)
     model = options.build_model(args, default="last-layer")
     backends = options.build_backends(",".join(args.inference or DEFAULT_BACKENDS).split(","), args)
+    for backend in backends:  # Too large for any model is a slip. Too large for this one gets a row.
+        check_size(backend, parameters=1)
     settings = options.given(args, ("folds", "prob", "missing", "workers", "scheduler"))
     result = compare(model, X, y, backends, test, args.seed, progress=not args.quiet, **settings)
     try:

@@ -34,6 +34,7 @@ def test_it_prints_the_table_and_writes_both_files(command, capsys, tmp_path):
         (["--out", "o", "--inference", "nuts,advu"], "Did you mean 'advi'"),
         (["--out", "o", "--folds", "3", "--test", "test.csv"], "not allowed with"),
         (["--out", "o", "--folds", "1"], "at least 2"),
+        (["--out", "o", "--chains", "1000000000"], "fewer draws or chains"),
         (["--out", "o", "--prob", "95"], "0.95"),
         (["--out", "o", "--test", "absent.csv"], "absent.csv"),
     ],

@@ -1,6 +1,7 @@
 """Whatever takes X or y makes the same checks of them."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -80,6 +81,23 @@ def test_other_rows_dropped_from_y_than_from_x_are_noted():
 def test_a_far_row_gets_one_warning_from_a_loaded_fit(post, call):
     (message,) = messages(lambda: call(post))
     assert "row 2 (index 102), column 'b' is -480.5" in message
+
+
+def test_a_file_of_format_1_knows_its_training_range():
+    old = bz.load(Path(__file__).parents[1] / "fixtures/model-v1/cross-fit.bnn")
+    (message,) = messages(lambda: old.predict({"kg/m³": [0.1, 7e4], "site": ["north", "south"]}))
+    assert "row 1, column 'kg/m³' is 70000" in message
+
+
+def test_compare_checks_its_test_rows_once():
+    def compare(rows, y):
+        backends = {"one": bz.Laplace(draws=200), "two": bz.Laplace(draws=200)}
+        return bz.compare(bz.LastLayer(None), X, Y, backends, test=(rows, y), **QUIET)
+
+    (message,) = messages(lambda: compare(FAR, Y[:4]))
+    assert "-480.5" in message
+    with pytest.raises(bz.InputError, match="different order"):
+        compare(X, Y[::-1])
 
 
 def test_a_classifier_warns_once_too(classifier):
