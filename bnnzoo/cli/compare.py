@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     model = options.build_model(args, default="last-layer")
     backends = options.build_backends(",".join(args.inference or DEFAULT_BACKENDS).split(","), args)
     for backend in backends:  # Too large for any model is a slip. Too large for this one gets a row.
-        check_size(backend, parameters=1)
+        check_size(backend, parameters=2)  # one weight and an intercept
     settings = options.given(args, ("folds", "prob", "missing", "workers", "scheduler"))
     result = compare(model, X, y, backends, test, args.seed, progress=not args.quiet, **settings)
     try:
