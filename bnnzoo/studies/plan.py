@@ -44,8 +44,7 @@ class Plan:
         _check(8 * _FEW_DRAWS * self.test, f"Draws at {self.test:,} test rows", "test rows")
         for name, n in self.cells:
             problem = self.cases[name].problem
-            known = isinstance(problem, Simulated)
-            inputs, points = (problem.dimension, problem.points) if known else (1, 1)
+            inputs, points = (problem.dimension, problem.points) if isinstance(problem, Simulated) else (1, 1)
             rows = n + self.test + points
             subject = f"With n = {n:,} and {inputs:,} inputs, the data of {name!r}"
             _check(8 * _COPIES * rows * (inputs + 1), subject, "rows or inputs")

@@ -57,17 +57,17 @@ class StudyResults:
     design : dict
         The seed, the definitions of the problems and methods, and the library versions.
     notices : list of str
-        The methods whose algorithm has changed since their rows were made.
+        Each method whose algorithm has changed since its rows were made, and each problem with repeated data.
     folder : Path
     """
 
     def __init__(self, folder: Path, plan: Plan | None = None) -> None:
         with store.reading(folder) as opened:
-            table, makers, design = opened.table(), opened.makers(), opened.design()
+            table, design = opened.table(), opened.design()
+            self.notices = manifest.notices(design, opened) if design else []
         if design is None or table.empty:
             raise InputError(f"{folder} holds no finished replicate yet. Run the study first.")
         self.folder, self.design, self._plan = folder, design, plan
-        self.notices = manifest.outdated(design, makers)
         places = {
             kind: {name: i for i, name in enumerate(design[kind + "s"])} for kind in ("problem", "method")
         }

@@ -16,6 +16,7 @@ import bnnzoo as bz
 from bnnzoo.runtime.serial import to_json
 from bnnzoo.studies.design import changes
 from bnnzoo.studies.folder import manifest
+from tests.studies.toy import Exact
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # The fixtures hold digests of bytecode, which each minor version of Python writes in its own way.
@@ -107,7 +108,7 @@ def test_a_migration_that_is_killed_leaves_the_folder_whole(old, statement):
     assert stored_format(old) == 2
 
 
-@pytest.mark.parametrize("fixture", ["study-v1"])
+@pytest.mark.parametrize("fixture", ["study-v1", "study-v2"])
 def test_a_changed_default_is_refused_by_name(fixture, tmp_path, monkeypatch):
     folder = shutil.copytree(FIXTURES / fixture, tmp_path / "study")
     study = bz.Study.from_toml(folder / "design.toml")
@@ -118,6 +119,17 @@ def test_a_changed_default_is_refused_by_name(fixture, tmp_path, monkeypatch):
         bz.InputError, match=r"default of the problem 'conjugate'.*scale was 1.0 and is now 2.0"
     ):
         study.run(folder)
+
+
+def test_format_2_is_read_and_extended(tmp_path):
+    folder = shutil.copytree(FIXTURES / "study-v2", tmp_path / "study")
+    written = pd.read_csv(folder / "replicates.csv")
+    study = bz.Study.from_toml(folder / "design.toml")
+    study.methods += (bz.Method("exact", Exact()),)
+    rows = study.run(folder, workers=1, report=False).replicates
+    assert list(rows["method"]) == ["laplace", "laplace", "exact", "exact"]
+    kept = ["error", "radius", "cost_gradients", "cost_training", "resolved_settings", "bnnzoo_version"]
+    pd.testing.assert_frame_equal(rows[kept].head(2), written[kept], rtol=1e-12)
 
 
 def test_an_option_that_the_record_lacks_passes_only_at_its_default(tmp_path):

@@ -88,3 +88,14 @@ def test_code_that_draws_from_the_global_generator_raises_no_false_alarm(tmp_pat
         list(study.select(replicates=2).run(tmp_path, workers=1, report=False).replicates["status"])
         == ["ok"] * 4
     )
+
+
+def test_replicates_with_the_same_data_are_pointed_out(tmp_path, capsys):
+    class Stuck(Line):
+        def sample(self, n, *, seed):
+            return super().sample(n, seed=0)
+
+    results = bz.Study([Line(tmp_path), Stuck(tmp_path)], Exact(), 20, 2, 1).run(tmp_path, 1, report=False)
+    (notice,) = results.notices
+    assert "'Stuck' gave the same data" in notice
+    assert notice in capsys.readouterr().err

@@ -4,7 +4,6 @@ import dataclasses
 import re
 from typing import Any
 
-from bnnzoo.runtime.registry import PACKAGES as PACKAGES
 from bnnzoo.runtime.serial import to_json
 from bnnzoo.runtime.spec import fields_of
 from bnnzoo.studies.common.fingerprint import is_ours

@@ -14,6 +14,7 @@ from bnnzoo.studies.common.page import versions
 from bnnzoo.studies.design import changes
 from bnnzoo.studies.design.settings import shown
 from bnnzoo.studies.design.specs import describe
+from bnnzoo.studies.folder.store import Store
 from bnnzoo.studies.plan import Plan
 
 type Record = dict[str, Any]
@@ -56,13 +57,18 @@ def has_own_code(spec: Json) -> bool:
     return any(any(own_roles(part)) for part in (spec if isinstance(spec, list) else [spec]))
 
 
-def outdated(design: Record, made: Collection[tuple[str, str]]) -> list[str]:
-    """A sentence for each (method, version that made its rows) whose algorithm has since changed."""
-    return [
+def notices(design: Record, store: Store) -> list[str]:
+    """What a reader of the stored rows must know: algorithms that have changed since, and repeated data."""
+    outdated = [
         f"Rows of {method!r} were made by bnnzoo {version}, and {change.version} changed {change.what}. "
         "To have rows of today's algorithm alone, run the method under a new name or in a new folder."
-        for method, version in made
+        for method, version in store.makers()
         for change in changes.since(version, design["methods"][method]["spec"])
+    ]
+    return outdated + [
+        f"The problem {problem!r} gave the same data to several replicates, so its standard errors may be too "
+        "small. Its sample() must take all its randomness from the seed that it is given."
+        for problem in store.repeating()
     ]
 
 
@@ -127,12 +133,14 @@ def _differences(stored: Record, new: Record, plan: Plan, cells: Cells) -> Itera
 def _changed_options(stored: Json, value: object, name: str = "a setting") -> Iterator[str]:
     """Where our own specifications differ from their record. An option added since must be at its default."""
     now = to_json(value)
+    if isinstance(stored, dict) and "own" in stored:  # its digest decides
+        return
     if isinstance(value, tuple | list) and isinstance(stored, list) and len(stored) == len(value):
         for pair in zip(stored, value, strict=True):
             yield from _changed_options(*pair, name)
-    elif isinstance(stored, dict) and isinstance(now, dict) and stored.get("type") == now.get("type"):
+    elif isinstance(stored, dict) and isinstance(now, dict) and stored["type"] == now.get("type"):
         defaults = fields_of(type(value))
-        for option, item in fields_of(value).items() if "type" in now else ():
+        for option, item in fields_of(value).items():
             yield from _changed_options(
                 stored["options"].get(option, to_json(defaults[option])), item, option
             )

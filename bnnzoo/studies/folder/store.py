@@ -83,6 +83,14 @@ class Store:
         query = f"SELECT DISTINCT method, {self._column('bnnzoo_version')} FROM results WHERE status != ?"
         return self.connection.execute(query, [FAILED]).fetchall()
 
+    def repeating(self) -> list[str]:
+        """The problems that gave two replicates the very same data."""
+        query = (
+            "SELECT DISTINCT problem FROM results WHERE data_digest IS NOT NULL "
+            "GROUP BY problem, n, data_digest HAVING count(DISTINCT replicate) > 1"
+        )
+        return [] if self._version == 1 else [problem for (problem,) in self.connection.execute(query)]
+
     def quickest(self) -> Iterator[tuple[tuple[str, int, str, int], FitRecord]]:
         """The quickest fit of each method to each problem, with its key, in order of their seconds."""
         columns = ", ".join(map(self._column, ["data_digest", "bnnzoo_version"]))
@@ -114,7 +122,8 @@ class Store:
         insert = f"REPLACE INTO results ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
         with self.connection:
             for row in rows:
-                values = [problem, n, row.method, replicate, row.status, *map(row.numbers.get, NUMBERS)]
+                values: list[object] = [problem, n, row.method, replicate, row.status]
+                values += map(row.numbers.get, NUMBERS)
                 values += [text.encode(errors="replace").decode() for text in (row.reason, row.warning)]
                 values += [row.resolved_settings, row.bnnzoo_version, json.dumps(row.metrics)]
                 values.append(None if row.data_digest is None else _pack(row.data_digest, "<f8"))

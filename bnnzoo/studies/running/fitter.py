@@ -75,8 +75,8 @@ def _key(value: object) -> Hashable:
     if isinstance(value, tuple):
         return tuple(map(_key, value))
     if is_ours(value):
-        return type(value), _key(tuple(fields_of(value).values()))
-    return type(value), id(value)
+        return id(type(value)), _key(tuple(fields_of(value).values()))
+    return "own", id(value)
 
 
 def _timed(work: Callable[[], Any]) -> tuple[Any, float]:

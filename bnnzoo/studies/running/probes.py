@@ -54,7 +54,7 @@ class Probe:
         second = observe(plan, _NUDGE) if suspects else {}
         return [name for name in suspects if _close(first[name], second.get(name, np.nan), tolerance / 10)]
 
-    def _simulate(self, plan: Plan, _: float) -> Quantities:
+    def _simulate(self, plan: Plan, nudge: float) -> Quantities:
         data = self.task.simulate(plan)
         return {"grid": data.grid, "truth": data.truth, **dict(zip("Xy", digest(data), strict=True))}
 

@@ -30,8 +30,9 @@ def complete(
         done = {key for key, status in statuses.items() if not (retry_failed and status == FAILED)}
         tasks = missing_tasks(plan, done)
         checks = probes.choose(plan, design, opened, tasks)
-        for sentence in manifest.outdated(design, opened.makers()):
-            say(sentence)
+        known = manifest.notices(design, opened)
+        for notice in known:
+            say(notice)
         if not tasks and not checks:
             return
         with Runner[Any, Any](methodcaller("run", plan), workers, scheduler, progress) as runner:
@@ -51,3 +52,6 @@ def complete(
                 say(f"Stopped. {folder} keeps {len(opened.statuses()):,} fits: run again to resume.")
                 say("`bnnzoo report` on the folder summarises them.")
                 raise
+        for notice in manifest.notices(design, opened):
+            if notice not in known:
+                say(notice)
