@@ -46,7 +46,7 @@ class Plan:
             problem = self.cases[name].problem
             inputs, points = (problem.dimension, problem.points) if isinstance(problem, Simulated) else (1, 1)
             rows = n + self.test + points
-            subject = f"With n = {n:,} and {inputs:,} inputs, the data of {name!r}"
+            subject = f"At n = {n:,} and dimension {inputs:,}, the data of {name!r}"
             _check(8 * _COPIES * rows * (inputs + 1), subject, "rows or inputs")
             _check(4 * self.keep_draws * points, f"With keep_draws, {self.keep_draws:,} draws", "draws")
 

@@ -185,7 +185,7 @@ def test_a_selection_narrows_a_run_or_adds_a_built_in_under_the_designs_defaults
         ({"n": range(2, 10**30)}, "over 10,000 values"),
         ({"test": 10**9}, "test rows"),
         ({"keep_draws": 10**12}, "keep_draws"),
-        ({"problems": [{"name": "conjugate", "dimension": 10**9}]}, "1,000,000,000 inputs"),
+        ({"problems": [{"name": "conjugate", "dimension": 10**9}]}, "dimension 1,000,000,000"),
         ({"methods": [{"name": "nuts", "grid": {"inference.draws": range(1, 10**9)}}]}, "over 10,000 values"),
         (
             {

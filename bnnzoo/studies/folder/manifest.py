@@ -66,8 +66,8 @@ def notices(design: Record, store: Store) -> list[str]:
         for change in changes.since(version, design["methods"][method]["spec"])
     ]
     return outdated + [
-        f"The problem {problem!r} gave the same data to several replicates, so its standard errors may be too "
-        "small. Its sample() must take all its randomness from the seed that it is given."
+        f"The problem {problem!r} gave the same data to several replicates, so its standard errors may be "
+        "too small. Its sample() must take all its randomness from the seed that it is given."
         for problem in store.repeating()
     ]
 
