@@ -8,6 +8,7 @@ from .evaluation.balls import Ball as Ball
 from .evaluation.balls import blowups as blowups
 from .inference.advi import ADVI as ADVI
 from .inference.functions import density as density
+from .inference.kernel import Kernel as Kernel
 from .inference.laplace import Laplace as Laplace
 from .inference.mclmc import MCLMC as MCLMC
 from .inference.metropolis import Metropolis as Metropolis
@@ -21,8 +22,11 @@ from .models.full_network import FullNetwork as FullNetwork
 from .models.last_layer import LastLayer as LastLayer
 from .models.loading import load as load
 from .models.loo import compare_loo as compare_loo
+from .models.model import BaseModel as BaseModel
+from .models.model import Model as Model
 from .models.networks.keras_features import KerasFeatures as KerasFeatures
 from .models.networks.mlp import MLP as MLP
+from .models.parametric import ParametricModel as ParametricModel
 from .models.posterior.posterior import Posterior as Posterior
 from .models.recommended import Recommended as Recommended
 from .runtime.errors import BnnzooError as BnnzooError

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from bnnzoo.inference.core.sizes import MAX_DENSE, refuse_above
+from bnnzoo.inference.core.cost import Meter
 from bnnzoo.inference.target import Point, Target
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.errors import ConvergenceWarning, InputError, warn
-from bnnzoo.runtime.spec import Spec
+from bnnzoo.runtime.spec import Spec, fields_of
 from bnnzoo.runtime.threads import one_blas_thread
 
 if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
-
-__all__ = ["MAX_DENSE", "Backend", "TargetBackend", "refuse_above", "target_of"]
 
 
 @runtime_checkable
@@ -34,8 +34,29 @@ class Backend(Protocol):
         """Draws of the model's variables, as a `posterior` group with dims (chain, draw, ...)."""
 
 
+@dataclass(frozen=True, kw_only=True, repr=False)
 class TargetBackend(Spec, ABC):
-    """Base of the built-in backends, which can also use the hints of a `Target`."""
+    """Base of the built-in backends, which can also use the hints of a `Target`.
+
+    Parameters
+    ----------
+    budget
+        The most gradients to spend over all chains, tuning included; see `Cost`. A budget that is too
+        small for any draws is refused.
+    spend_all
+        Go on until the budget is spent, where more work gives a better answer.
+    """
+
+    budget: int | None = None
+    spend_all: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.budget, float) and self.budget.is_integer():
+            self._set("budget", int(self.budget))
+        self._check(checks.count, "budget")
+        self._check(checks.choice, "spend_all", choices=(False, True))
+        if self.spend_all and self.budget is None:
+            raise InputError("spend_all needs a budget.")
 
     def run(
         self, model: pm.Model, *, seed: int | None = None, initvals: Point | Sequence[Point] | None = None
@@ -81,9 +102,30 @@ class TargetBackend(Spec, ABC):
     def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
         """Sample a target. The result's `attrs` are those of `core.result.Report`."""
 
+    def _meter(self) -> Meter:
+        return Meter(self.budget)
+
+    def _filled(self, defaults: Mapping[str, Any]) -> Self:
+        """The backend with these values for the options that were left at None."""
+        filled = copy(self)
+        for name, value in fields_of(self).items():
+            filled._set(name, defaults.get(name) if value is None else value)
+        return filled
+
+    def _settings(self) -> dict[str, Any]:
+        """Every option, as plain values."""
+        return fields_of(self)
+
+    def _from_stock(self, tree: xr.DataTree) -> xr.DataTree:
+        """A result of `engine="pymc"`, with this backend's options under those that PyMC resolved."""
+        from bnnzoo.inference.core.result import Report
+
+        report = Report.of(tree)
+        return replace(report, settings=self._settings() | dict(report.settings)).attach(tree)
+
     def _check_engine(self, engine: str, *unsupported: str) -> None:
         checks.choice("engine", engine, ("jax", "pymc"))
-        for option in unsupported:
+        for option in (*unsupported, "budget"):
             if engine == "pymc" and option in self.options():
                 raise InputError(f'engine="pymc" cannot honour {option}. Leave it out, or use engine="jax".')
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from bnnzoo.inference.backend import MAX_DENSE, TargetBackend, refuse_above
+from bnnzoo.inference.backend import TargetBackend
+from bnnzoo.inference.core.sizes import MAX_DENSE, refuse_above
 from bnnzoo.inference.target import Target
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.clock import Stopwatch
@@ -23,7 +24,7 @@ _NO_MODE = "Laplace needs a smooth mode, and there is none here: {}. Use NUTS() 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Laplace(TargetBackend):
-    """A Gaussian at the mode, whose precision is minus the Hessian of the log density.
+    """A Gaussian at the mode, whose precision is minus the Hessian of the log density (MacKay 1992).
 
     Both are taken in PyMC's unconstrained coordinates, Jacobian included. It is exact for a Gaussian last
     layer with known noise and a fixed Normal prior. It refuses a model with no smooth mode or with more
@@ -33,6 +34,8 @@ class Laplace(TargetBackend):
     ----------
     draws
         The number of independent draws.
+    budget
+        The most gradients to spend on finding the mode and its curvature.
     """
 
     name: ClassVar[str] = "laplace"
@@ -40,6 +43,7 @@ class Laplace(TargetBackend):
     draws: int = 4_000
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._check(checks.count, "draws")
 
     def check_size(self, parameters: int) -> None:
@@ -55,10 +59,20 @@ class Laplace(TargetBackend):
             raise InputError(_NO_MODE.format(target.rough))
         watch, problems = Stopwatch(), []
         with watch.stage("tune"):
-            density = Density(replace(target.cheapest(), single=False))
+            density = Density(replace(target.cheapest(), single=False), 1, self._meter())
             self.check_size(density.size)
-            mode = find_mode(density, density.starts[0], 15 if target.multimodal else 100)
+            density.meter.require(2 * (density.size + 1), "two Hessians")
+            with density.meter.share(
+                1 - (density.size + 1) / density.meter.left()
+            ):  # one may be needed below
+                mode = find_mode(density, density.starts[0], 15 if target.multimodal else 100)
+            if not mode.measured:
+                raise InputError(
+                    "Laplace needs the density's second derivatives, which JAX cannot give for this model. "
+                    "Use NUTS(), Metropolis() or ADVI()."
+                )
             if not mode.regular and not target.multimodal:
+                density.meter.require(2 * (density.size + 1), "Laplace to find the mode")
                 raise InputError(
                     _NO_MODE.format("the search ended on a kink, a flat ridge or an endless slope")
                 )
@@ -86,4 +100,7 @@ class Laplace(TargetBackend):
                 f"The posterior is far from Gaussian: at a typical draw its log density is {shortfall:.3g} "
                 "below what the approximation supposes. Use NUTS() or Metropolis()."
             )
-        return Report("Laplace", "independent", problems, (), watch.seconds, seed).attach(tree)
+        cost, settings = density.meter.cost(), self._settings()
+        return Report(
+            "Laplace", "independent", problems, (), watch.seconds, seed, False, cost, settings
+        ).attach(tree)

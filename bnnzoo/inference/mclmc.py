@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from bnnzoo.inference.backend import TargetBackend
-from bnnzoo.inference.target import Target
+from bnnzoo.inference.chains.backend import Terrain
+from bnnzoo.inference.chains.engine_backend import EngineBackend
 from bnnzoo.runtime import checks
-from bnnzoo.runtime.limits import check_draws
+from bnnzoo.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    import xarray as xr
+    from tqdm import tqdm
+
+    from bnnzoo.inference.chains.engine import Engine
+    from bnnzoo.inference.chains.whitened import WhitenedChains
+    from bnnzoo.inference.core.density import Density
+    from bnnzoo.inference.core.result import Kind
+
+_TUNING_THIN = 10
+_ONE_MODE = {"draws": 1_000, "tune": 2_000, "thin": 10, "energy_variance": 1e-4}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class MCLMC(TargetBackend):
-    """BlackJAX's microcanonical sampler. It has no accept step, so it is labelled approximate.
+class MCLMC(EngineBackend):
+    """BlackJAX's microcanonical sampler (Robnik et al. 2023). With no accept step, it is approximate.
 
     Every step costs two gradients, which makes it the cheapest way to explore a full network. Its bias
     grows with the step size, and the step size is tuned to hold the energy error at a set level.
@@ -37,29 +45,44 @@ class MCLMC(TargetBackend):
     ensemble
         Treat the chains as a deep ensemble, in which each explores its own mode. They are then not
         expected to agree, and the fit makes no claim to be the whole posterior.
+    budget, spend_all
+        The most gradients to spend over all chains, and whether to go on until they are spent.
     """
 
     name: ClassVar[str] = "mclmc"
+    title: ClassVar[str] = "MCLMC"
+    defaults: ClassVar[dict[Terrain, dict[str, Any]]] = {
+        "smooth": _ONE_MODE,
+        "modeless": _ONE_MODE,
+        "rough": _ONE_MODE,
+        "network": {"draws": 250, "tune": 4_000, "thin": 20, "energy_variance": 0.1},
+    }
 
-    draws: int | None = None
-    tune: int | None = None
-    chains: int = 4
-    thin: int | None = None
     energy_variance: float | None = None
     ensemble: bool = False
 
     def __post_init__(self) -> None:
-        self._check(checks.count, "draws", "chains", "thin", "tune")
+        super().__post_init__()
+        self._check(checks.count, "tune")
         self._check(checks.positive, "energy_variance")
         self._check(checks.choice, "ensemble", choices=(False, True))
 
-    def starts(self) -> int:
-        return self.chains
+    def _check_density(self, density: Density) -> None:
+        super()._check_density(density)
+        if density.size < 2:
+            raise InputError("MCLMC needs at least two parameters, and this model has one. Use NUTS().")
 
-    def check_size(self, parameters: int) -> None:
-        check_draws(self.chains * max(self.draws or 100, (self.tune or 0) // 10), parameters)
+    def _engine(self, density: Density) -> tuple[Engine, float]:
+        from bnnzoo.inference.chains.mclmc import MCLMCEngine
 
-    def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
-        from bnnzoo.inference.chains.mclmc import sample
+        assert self.energy_variance
+        return MCLMCEngine(density.target.multimodal, self.ensemble), self.energy_variance
 
-        return sample(self, target.cheapest(), seed, progress)
+    def _tune(self, chains: WhitenedChains, bar: tqdm) -> None:
+        chains.thin = _TUNING_THIN
+        # Scales fitted to a network go stale as its units switch, and then steps turn unstable.
+        chains.tune(-(-(self.tune or 0) // _TUNING_THIN), bar, refit=not chains.density.target.multimodal)
+        chains.thin = self.thin or 1
+
+    def _claims(self) -> tuple[Kind, bool]:
+        return "ensemble" if self.ensemble else "markov", False

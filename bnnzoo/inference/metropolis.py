@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from bnnzoo.inference.backend import TargetBackend
+from bnnzoo.inference.chains.backend import ChainBackend, Terrain
+from bnnzoo.inference.core.cost import Meter
+from bnnzoo.inference.core.sizes import MAX_DENSE, refuse_above
 from bnnzoo.inference.target import Target
 from bnnzoo.runtime import checks
-from bnnzoo.runtime.limits import check_draws
+from bnnzoo.runtime.clock import compiling
+from bnnzoo.runtime.seeds import derive
 
 if TYPE_CHECKING:
     import xarray as xr
+    from tqdm import tqdm
+
+    from bnnzoo.inference.chains.sampler import Sampler, Saved
+    from bnnzoo.inference.chains.whitened import WhitenedChains
+    from bnnzoo.inference.core.density import Density
+    from bnnzoo.inference.core.geometry import Geometry
+
+_MAX_NETWORK = 1_000
+_PROPOSALS = ("auto", "independence", "langevin", "random-walk", "flips")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Metropolis(TargetBackend):
-    """Metropolis-Hastings with a proposal that uses the posterior's curvature.
+class Metropolis(ChainBackend):
+    """Metropolis-Hastings (Hastings 1970) with a proposal that uses the posterior's curvature.
 
     Every proposal is accepted or rejected on PyMC's exact density. It refuses more than 2,500 parameters,
     or 1,000 in a full network.
@@ -32,41 +45,86 @@ class Metropolis(TargetBackend):
         The number of chains.
     proposal
         "independence" draws from a Gaussian fitted to the posterior, with heavy tails mixed in. "langevin"
-        and "random-walk" take preconditioned local steps. "auto" tries independence, or flips of the
+        and "random-walk" take preconditioned local steps. "auto" tries independence, or "flips" of the
         indicators under a spike-and-slab prior, and turns to Langevin steps if too much is rejected. The
         result names the one used.
     thin
         Proposals between two kept draws. By default, enough for the pilot runs to mix.
     engine
         "jax", or "pymc" for `pm.Metropolis` with PyMC's own defaults, which moves one coordinate at a time.
+    budget, spend_all
+        The most evaluations to spend over all chains, gradients and densities together, and whether to go
+        on until they are spent.
     """
 
     name: ClassVar[str] = "metropolis"
+    title: ClassVar[str] = "Metropolis"
+    defaults: ClassVar[dict[Terrain, dict[str, Any]]] = {
+        terrain: {"tune": 500} for terrain in ("smooth", "modeless", "rough", "network")
+    }
 
     draws: int = 1_000
-    tune: int | None = None
-    chains: int = 4
     proposal: str = "auto"
-    thin: int | None = None
     engine: str = "jax"
 
     def __post_init__(self) -> None:
-        self._check(checks.count, "draws", "chains", "thin")
-        self._check(checks.count, "tune", minimum=0)
-        self._check(checks.choice, "proposal", choices=("auto", "independence", "langevin", "random-walk"))
+        super().__post_init__()
+        self._check(checks.choice, "proposal", choices=_PROPOSALS)
         self._check_engine(self.engine, "proposal", "thin")
 
-    def starts(self) -> int:
-        return self.chains
-
     def check_size(self, parameters: int) -> None:
-        check_draws(self.chains * max(self.draws or 100, (self.tune or 0) // 10), parameters)
+        if self.engine == "jax":
+            refuse_above(MAX_DENSE, parameters, "Metropolis")
+        super().check_size(parameters)
 
     def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
-        if self.engine == "pymc":
-            from bnnzoo.inference.core import stock
+        if self.engine == "jax":
+            return super().sample(target, seed, progress)
+        from bnnzoo.inference.core import stock
 
-            return stock.sample(target, seed, "Metropolis", self.chains, draws=self.draws, tune=self.tune)
-        from bnnzoo.inference.proposals.choose import sample
+        tree = stock.sample(target, seed, "Metropolis", self.chains, draws=self.draws, tune=self.tune)
+        return self._from_stock(tree)
 
-        return sample(self, target.cheapest(), seed, progress)
+    def _meter(self) -> Meter:
+        return Meter(self.budget, densities_count=True)
+
+    def _check_density(self, density: Density) -> None:
+        if density.target.multimodal:
+            refuse_above(_MAX_NETWORK, density.size, "Metropolis")
+        super()._check_density(density)
+
+    def _tuned(self, density: Density, geometry: Geometry, seed: int, bar: tqdm) -> Sampler:
+        from bnnzoo.inference.proposals.choose import choose, pilot_length
+
+        length = pilot_length(density, self.tune or 0)
+        local = partial(self._tuned_local, density, geometry, length, seed, bar)
+        sampler = choose(density, geometry, self.proposal, length, seed, bar, local)
+        sampler.thin = self.thin or sampler.thin
+        return sampler
+
+    def _restored(self, density: Density, saved: Saved, seed: int) -> Sampler:
+        from bnnzoo.inference.chains.whitened import saved_geometry
+        from bnnzoo.inference.proposals.choose import restored
+
+        if self.proposal in ("independence", "flips"):
+            return restored(density, saved, self.proposal, seed)
+        chains = self._local(density, saved_geometry(saved), seed, self.proposal == "langevin")
+        chains.restore(saved)
+        return chains
+
+    def _tuned_local(
+        self, density: Density, geometry: Geometry, length: int, seed: int, bar: tqdm, langevin: bool
+    ) -> Sampler:
+        chains = self._local(density, geometry, seed, langevin)
+        from bnnzoo.inference.proposals.local import tune_local
+
+        tune_local(chains, length, bar)
+        return chains
+
+    def _local(self, density: Density, geometry: Geometry, seed: int, langevin: bool) -> WhitenedChains:
+        with compiling():  # this imports BlackJAX, which easy targets never need
+            from bnnzoo.inference.chains.whitened import WhitenedChains
+            from bnnzoo.inference.proposals.local import LocalEngine
+
+        engine = LocalEngine(langevin)
+        return WhitenedChains(density, engine, geometry, derive(seed, "local"), engine.target_accept)

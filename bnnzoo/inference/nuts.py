@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from bnnzoo.inference.backend import TargetBackend
+from bnnzoo.inference.chains.backend import Terrain
+from bnnzoo.inference.chains.engine_backend import EngineBackend
 from bnnzoo.inference.target import Target
 from bnnzoo.runtime import checks
-from bnnzoo.runtime.limits import check_draws
+from bnnzoo.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from bnnzoo.inference.chains.engine import Engine
+    from bnnzoo.inference.core.density import Density
+
+_MOST_DEPTH = 30
+_LONGEST_SHARE = 0.08  # of a chain's budget, for one trajectory
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class NUTS(TargetBackend):
-    """BlackJAX's No-U-Turn sampler, in coordinates whitened by the posterior's curvature.
+class NUTS(EngineBackend):
+    """BlackJAX's No-U-Turn sampler (Hoffman and Gelman 2014), whitened by the posterior's curvature.
 
     The whitening starts from the Hessian at the mode, and is refitted to draws and gradients while
     tuning. In a full network each chain starts from its own trained weights, with a diagonal metric.
@@ -30,41 +38,59 @@ class NUTS(TargetBackend):
         under a rough prior, and 1,000 where no mode was found.
     chains
         The number of chains, which run side by side on the machine's cores.
+    thin
+        Trajectories for each kept draw, 1 by default.
     target_accept
         The acceptance rate that sets the step size: 0.8 by default, or 0.9 under a rough prior.
     max_depth
-        A trajectory has at most `2 ** max_depth` steps: 10 by default, or 7 for a full network.
+        A trajectory has at most `2 ** max_depth` steps: 10 by default, or 7 for a full network. It is
+        lowered if one trajectory could take over 8% of a chain's budget.
     engine
         "jax", or "pymc" for the plain `pm.sample` with PyMC's own defaults.
+    budget, spend_all
+        The most gradients to spend over all chains, and whether to go on until they are spent.
     """
 
     name: ClassVar[str] = "nuts"
+    title: ClassVar[str] = "NUTS"
+    defaults: ClassVar[dict[Terrain, dict[str, Any]]] = {
+        "smooth": {"draws": 1_000, "tune": 200, "target_accept": 0.8, "max_depth": 10},
+        "modeless": {"draws": 1_000, "tune": 1_000, "target_accept": 0.8, "max_depth": 10},
+        "rough": {"draws": 1_000, "tune": 500, "target_accept": 0.9, "max_depth": 10},
+        "network": {"draws": 250, "tune": 400, "target_accept": 0.8, "max_depth": 7},
+    }
 
-    draws: int | None = None
-    tune: int | None = None
-    chains: int = 4
     target_accept: float | None = None
     max_depth: int | None = None
     engine: str = "jax"
 
     def __post_init__(self) -> None:
-        self._check(checks.count, "draws", "chains", "max_depth")
-        self._check(checks.count, "tune", minimum=0)
+        super().__post_init__()
+        self._check(checks.count, "max_depth")
         self._check(checks.probability, "target_accept")
-        self._check_engine(self.engine, "max_depth")
-
-    def starts(self) -> int:
-        return self.chains
-
-    def check_size(self, parameters: int) -> None:
-        check_draws(self.chains * max(self.draws or 100, (self.tune or 0) // 10), parameters)
+        self._check_engine(self.engine, "max_depth", "thin")
+        if (self.max_depth or 1) > _MOST_DEPTH:
+            raise InputError(f"max_depth may be at most {_MOST_DEPTH}, not {self.max_depth}.")
 
     def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
-        if self.engine == "pymc":
-            from bnnzoo.inference.core import stock
+        if self.engine == "jax":
+            return super().sample(target, seed, progress)
+        from bnnzoo.inference.core import stock
 
-            options = {"draws": self.draws, "tune": self.tune, "target_accept": self.target_accept}
-            return stock.sample(target, seed, "NUTS", self.chains, **options)
-        from bnnzoo.inference.chains.nuts import sample
+        options = {"draws": self.draws, "tune": self.tune, "target_accept": self.target_accept}
+        return self._from_stock(stock.sample(target, seed, "NUTS", self.chains, **options))
 
-        return sample(self, target.cheapest(), seed, progress)
+    def _resolved(self, terrain: Terrain) -> Self:
+        options = super()._resolved(terrain)
+        if self.budget is None:
+            return options
+        affordable = int(math.log2(max(_LONGEST_SHARE * self.budget / self.chains, 2)))
+        options._set("max_depth", min(options.max_depth or affordable, affordable))
+        return options
+
+    def _engine(self, density: Density) -> tuple[Engine, float]:
+        from bnnzoo.inference.chains.nuts import NUTSEngine
+
+        assert self.max_depth
+        assert self.target_accept
+        return NUTSEngine(self.max_depth, density.target.multimodal), self.target_accept

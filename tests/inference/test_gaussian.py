@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bnnzoo.inference.chains.whitening import windows
+from bnnzoo.inference.chains.step_size import windows
 from bnnzoo.inference.core.gaussian import Gaussian
 from bnnzoo.inference.variational.family import balanced_normals
 

@@ -1,7 +1,13 @@
-"""What a fit took, in evaluations of the density."""
+"""What a fit takes, in evaluations of the density, and the budget that it may take."""
 
 import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from bnnzoo.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -29,3 +35,75 @@ class Cost:
         return Cost(
             self.gradients + other.gradients, self.densities + other.densities, self.training + other.training
         )
+
+
+class Tally(NamedTuple):
+    """The evaluations that one compiled step made."""
+
+    gradients: Any = 0
+    densities: Any = 0
+
+
+class BudgetError(InputError):
+    """The budget is too small for the backend to give any draws."""
+
+
+class Meter:
+    """Counts one fit's evaluations, on any thread, and knows what its budget still allows.
+
+    Attributes
+    ----------
+    budget
+        The most that may be spent, or infinity.
+    densities_count
+        Densities are paid from the budget too, as for a method that may use no gradient.
+    """
+
+    def __init__(self, budget: float | None = None, *, densities_count: bool = False) -> None:
+        self.budget = self._limit = math.inf if budget is None else budget
+        self.densities_count = densities_count
+        self._gradients = self._densities = 0.0
+        self._lock = threading.Lock()
+
+    def add(self, gradients: float = 0, densities: float = 0) -> None:
+        """Count evaluations."""
+        with self._lock:
+            self._gradients += gradients
+            self._densities += densities
+
+    def cost(self) -> Cost:
+        """All that has been counted."""
+        return Cost(self._gradients, self._densities)
+
+    def spent(self) -> float:
+        """What has been paid from the budget."""
+        return self._gradients + self.densities_count * self._densities
+
+    def left(self) -> float:
+        """What may still be spent."""
+        return math.inf if math.isinf(self._limit) else self._limit - self.spent()
+
+    @contextmanager
+    def share(self, share: float) -> Iterator[None]:
+        """Let a stage of the fit see only this share of what is left."""
+        before = self._limit
+        if math.isfinite(before):
+            self._limit = self.spent() + share * self.left()
+        try:
+            yield
+        finally:
+            self._limit = before
+
+    def require(self, amount: float, purpose: str) -> None:
+        """Refuse the fit unless `amount` is left."""
+        if amount > self.left():
+            raise self.too_small(purpose)
+
+    def check(self) -> None:
+        """Refuse a finished fit whose least possible work passed the budget by over a tenth."""
+        if self.spent() > 1.1 * self.budget:
+            raise self.too_small(f"this backend, which needed {self.spent():,.0f}")
+
+    def too_small(self, purpose: str) -> BudgetError:
+        """The error for a budget that does not pay for `purpose`."""
+        return BudgetError(f"A budget of {self.budget:,.0f} is too small for {purpose}. Raise budget.")

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from bnnzoo.inference.core.cost import Meter
 from bnnzoo.inference.core.graph import Data, Graph, graph_of
 from bnnzoo.inference.target import Target
 from bnnzoo.runtime.compiled import on_device
@@ -13,6 +14,7 @@ from bnnzoo.runtime.errors import FitError
 from bnnzoo.runtime.threads import checkpoint, parallel_map
 
 _BATCH_CELLS = 1 << 18  # points × rows that are evaluated together: about what the CPU's cache holds
+_SHORT_BUDGET = 20_000  # below which filling a batch would waste a share that matters
 
 
 class Density:
@@ -24,15 +26,20 @@ class Density:
         The target's starting points as unconstrained vectors, shape (starts, size).
     rows
         The number of rows, or 0 if the target does not say which data are rows.
+    width
+        Roughly how many numbers an evaluation holds for each row: a network has its hidden layers.
+    meter
+        Counts every evaluation, those that only fill a batch included.
     """
 
-    def __init__(self, target: Target, starts: int = 1) -> None:
+    def __init__(self, target: Target, starts: int = 1, meter: Meter | None = None) -> None:
         points = [{k: np.asarray(v, float) for k, v in point.items()} for point in target.starts(starts)]
-        self.target = target
+        self.target, self.meter = target, meter or Meter()
         self.graph = graph_of(target, points[0])
         self.size = self.graph.size
         self.data = on_device(dict(target.data), x64=self.graph.x64)
         self.rows = len(target.data[target.rows[0]]) if target.rows else 0
+        self.width = 32 if target.multimodal else 1
         self.starts = np.stack([self.graph.start(point, self.data, i) for i, point in enumerate(points)])
         if not np.isfinite(self.starts).all() or not np.isfinite(self.logp(self.starts)).all():
             raise FitError(
@@ -46,11 +53,15 @@ class Density:
 
     def logp(self, points: np.ndarray) -> np.ndarray:
         """The log density at each of (points, size)."""
-        return self._each(_logp, points)
+        batch = self._batch(len(points))
+        self.meter.add(densities=len(points) + -len(points) % batch)
+        return self._each(_logp, points, batch)
 
     def gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density and its gradient at each of (points, size)."""
-        return self._each(_gradient, points)
+        batch = self._batch(len(points))
+        self.meter.add(gradients=len(points) + -len(points) % batch)
+        return self._each(_gradient, points, batch)
 
     def constrain(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """The model's variables at each of (points, size)."""
@@ -63,11 +74,14 @@ class Density:
             chosen[self.graph.slices[name]] = True
         return chosen
 
-    def _each(self, function: Callable[..., Any], points: np.ndarray, batch: int | None = None) -> Any:
+    def _batch(self, points: int) -> int:
+        """How many points are evaluated together."""
+        if self.meter.budget < _SHORT_BUDGET and points < 1_000:
+            return 1
+        return int(np.clip(_BATCH_CELLS // max(self.rows * self.width, 1), 1 if self.width > 1 else 8, 32))
+
+    def _each(self, function: Callable[..., Any], points: np.ndarray, batch: int) -> Any:
         """Evaluate in batches of one size, so that any number of points needs one program."""
-        if batch is None:
-            width = 32 if self.target.multimodal else 1  # a network holds its hidden layers for each point
-            batch = int(np.clip(_BATCH_CELLS // max(self.rows * width, 1), 1 if width > 1 else 8, 32))
         padded = np.concatenate([points, np.repeat(points[-1:], -len(points) % batch, axis=0)])
 
         def evaluate(piece: np.ndarray) -> Any:

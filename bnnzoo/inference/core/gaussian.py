@@ -12,6 +12,11 @@ def stretch(root: Any, z: Any) -> Any:
     return z * root if root.ndim == 1 else z @ root.T
 
 
+def unstretch(root: Any, offset: Any) -> Any:
+    """The inverse of `stretch` for one vector, in NumPy or JAX."""
+    return offset / root if root.ndim == 1 else offset.__array_namespace__().linalg.solve(root, offset)
+
+
 def pull_back(root: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     """Gradients with respect to the whitened coordinates."""
     return gradients * root if root.ndim == 1 else gradients @ root

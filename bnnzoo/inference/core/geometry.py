@@ -1,13 +1,13 @@
 """Where chains start, and the preconditioner that they start with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bnnzoo.inference.backend import MAX_DENSE
 from bnnzoo.inference.core.density import Density
 from bnnzoo.inference.core.gaussian import Gaussian
 from bnnzoo.inference.core.mode import find_mode, find_smoothed_mode
+from bnnzoo.inference.core.sizes import MAX_DENSE
 from bnnzoo.runtime.seeds import derive
 
 _NETWORK_SCALE = 0.1
@@ -34,14 +34,29 @@ class Geometry:
     shared: bool
     curved: bool
 
-    def matched(self, points: np.ndarray, gradients: np.ndarray) -> "Geometry":
-        """Updated from a pilot run, whose draws and gradients have shape (chains, draws, size)."""
+    def place(self, z: np.ndarray) -> np.ndarray:
+        """Whitened draws (chains, draws, size) in the coordinates that they were whitened from."""
+        return np.stack([gaussian.place(draws) for gaussian, draws in zip(self.gaussians, z, strict=True)])
+
+    def matched(self, z: np.ndarray, pulled: np.ndarray) -> "Geometry":
+        """Refitted to a pilot run's whitened draws and gradients, each of shape (chains, draws, size)."""
+        points = self.place(z)
+        gradients = [
+            g / gaussian.root if gaussian.root.ndim == 1 else np.linalg.solve(gaussian.root.T, g.T).T
+            for gaussian, g in zip(self.gaussians, pulled, strict=True)
+        ]
         if self.shared:
             pooled = self.gaussians[0].matched(np.concatenate(points), np.concatenate(gradients))
-            gaussians = [pooled] * len(points)
-        else:
-            gaussians = [a.matched(x, g) for a, x, g in zip(self.gaussians, points, gradients, strict=True)]
-        return Geometry(gaussians, points[:, -1], self.shared, self.curved)
+            return replace(self, gaussians=[pooled] * len(points))
+        refitted = [a.matched(x, g) for a, x, g in zip(self.gaussians, points, gradients, strict=True)]
+        return replace(self, gaussians=refitted)
+
+    def unwhitened(self) -> "Geometry":
+        """The same starts, with no preconditioner."""
+        size = self.positions.shape[1]
+        return Geometry(
+            [Gaussian(np.zeros(size), np.ones(size))] * len(self.positions), self.positions, True, False
+        )
 
 
 def survey(density: Density, seed: int) -> Geometry:
@@ -62,7 +77,8 @@ def survey(density: Density, seed: int) -> Geometry:
 def _laplace(density: Density, rng: np.random.Generator) -> list[Gaussian] | None:
     starts = density.starts
     if density.target.spread:
-        return [find_smoothed_mode(density, starts[0]).gaussian()] * len(starts)
+        mode = find_smoothed_mode(density, starts[0])
+        return [mode.gaussian()] * len(starts) if mode.measured else None
     # Nothing is known of this model, so search from scattered points: R-hat can reveal a second mode
     # only if some chain starts in it.
     scattered = starts + rng.uniform(-1, 1, starts.shape)
@@ -81,6 +97,8 @@ def _scatter(density: Density, gaussians: list[Gaussian], rng: np.random.Generat
     points = np.stack([gaussian.place(rng.standard_normal(density.size)) for gaussian in gaussians])
     floor = density.logp(centres) - 3 * density.size - 10
     for _ in range(40):
+        if density.meter.left() <= 0:
+            return centres
         low = ~(density.logp(points) > floor)
         if not low.any():
             break

@@ -18,12 +18,14 @@ _HYPER_PRECISION = 1.0
 class Mode:
     """Where the search ended, and minus the Hessian there.
 
-    `regular` says that it is a real mode: the gradient vanishes and the curvature is positive.
+    `regular` says that it is a real mode: the gradient vanishes and the curvature is positive. Unless it
+    is `measured`, no Hessian could be had, from JAX or within the budget, and the precision is a guess.
     """
 
     position: np.ndarray
     precision: np.ndarray
     regular: bool
+    measured: bool = True
 
     def gaussian(self) -> Gaussian:
         """The Laplace approximation."""
@@ -57,7 +59,7 @@ def find_smoothed_mode(
     if not mode.regular:
         values, vectors = np.linalg.eigh(curvature / scale)
         curvature = (vectors * np.maximum(np.abs(values), 1.0)) @ vectors.T * scale
-    return Mode(mode.position, curvature, mode.regular)
+    return Mode(mode.position, curvature, mode.regular, mode.measured)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +72,17 @@ class _Objective:
     precision: np.ndarray
 
     def value(self, theta: np.ndarray) -> float:
+        self.density.meter.add(densities=1)
         value = self.density.call(_value, theta, self.weight)
         return float(value - 0.5 * self.precision @ (theta - self.centre) ** 2)
 
     def derivatives(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        width = 32 if self.density.target.multimodal else 1
-        batch = int(np.clip(_HESSIAN_CELLS // max(self.density.rows * width, 1), 1, 256))
-        gradient, hessian = self.density.call(_derivatives, theta, self.weight, batch=batch)
+        batch = int(np.clip(_HESSIAN_CELLS // max(self.density.rows * self.density.width, 1), 1, 256))
+        try:
+            gradient, hessian = self.density.call(_derivatives, theta, self.weight, batch=batch)
+        except (NotImplementedError, TypeError, ValueError):  # JAX lacks some second derivatives
+            return np.full_like(theta, np.nan), np.full((1, 1), np.nan)
+        self.density.meter.add(gradients=len(theta) + 1)
         return gradient - self.precision * (theta - self.centre), np.diag(self.precision) - (
             (hessian + hessian.T) / 2
         )
@@ -84,8 +90,10 @@ class _Objective:
 
 def _newton(objective: _Objective, start: np.ndarray, free: np.ndarray, iterations: int) -> Mode:
     theta, value = start, objective.value(start)
-    best = Mode(start, np.eye(len(start)), False)
+    best = Mode(start, np.eye(len(start)), regular=False, measured=False)
     for _ in range(iterations):
+        if objective.density.meter.left() <= len(start):
+            break
         gradient, precision = objective.derivatives(theta)
         if not (np.isfinite(gradient).all() and np.isfinite(precision).all()):
             break

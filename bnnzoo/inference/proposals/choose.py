@@ -1,69 +1,72 @@
-"""Choosing a proposal from pilot runs, and sampling with it."""
+"""Choosing and tuning a proposal by pilot runs."""
 
-from __future__ import annotations
+from collections.abc import Callable
 
-from typing import TYPE_CHECKING
+import numpy as np
+from tqdm import tqdm
 
-import xarray as xr
-
-from bnnzoo.inference.backend import MAX_DENSE, refuse_above
+from bnnzoo.inference.chains.sampler import Sampler, Saved
 from bnnzoo.inference.core.density import Density
-from bnnzoo.inference.core.geometry import survey
-from bnnzoo.inference.core.result import Report, to_tree
+from bnnzoo.inference.core.gaussian import Gaussian
+from bnnzoo.inference.core.geometry import Geometry
 from bnnzoo.inference.proposals.independence import Independence
-from bnnzoo.inference.proposals.pilot import Proposal
-from bnnzoo.inference.target import Target
-from bnnzoo.runtime.clock import Stopwatch, compiling
-from bnnzoo.runtime.limits import check_draws
-from bnnzoo.runtime.progress import bar
+from bnnzoo.runtime.clock import compiling
+from bnnzoo.runtime.errors import InputError
 
-if TYPE_CHECKING:
-    from bnnzoo.inference.metropolis import Metropolis
-
-MAX_NETWORK = 1_000
+_FEWEST = 5  # draws in a pilot run
+_PILOTS = 6  # that a budget should pay for
 
 
-def sample(options: Metropolis, target: Target, seed: int, progress: bool) -> xr.DataTree:
-    """Draws from the target, as `Metropolis` documents. Nothing is adapted once draws are being kept."""
-    watch = Stopwatch()
-    with bar(options.chains * options.draws, "Metropolis", progress, unit="draw") as shown:
-        with watch.stage("tune"):
-            density = Density(target)
-            refuse_above(MAX_NETWORK if target.multimodal else MAX_DENSE, density.size, "Metropolis")
-            check_draws(options.chains * options.draws, density.size)
-            density = Density(target, options.chains)
-            length = max((500 if options.tune is None else options.tune) // 5, 20)
-            proposal = _choose(density, options.proposal, length, seed)
-            proposal.thin = options.thin or proposal.thin
-        with watch.stage("sample"):
-            run = proposal.run(options.draws, shown)
-            tree = to_tree(density, run.points, {"lp": run.lp, "acceptance_rate": run.accepted})
-    thinned = f", thinned by {proposal.thin}" if proposal.thin > 1 else ""
-    label = f"Metropolis ({proposal.label}{thinned})"
-    return Report(label, "markov", seconds=watch.seconds, seed=seed).attach(tree)
-
-
-def _choose(density: Density, wanted: str, length: int, seed: int) -> Proposal:
-    geometry, mixture = survey(density, seed), density.target.mixture
-    if wanted == "auto" and mixture is not None and geometry.curved and geometry.shared:
-        with compiling():
+def choose(
+    density: Density,
+    geometry: Geometry,
+    wanted: str,
+    length: int,
+    seed: int,
+    bar: tqdm,
+    local: Callable[[bool], Sampler],
+) -> Sampler:
+    """The tuned proposal. `local(langevin)` gives tuned chains of local steps."""
+    mixture, at_a_mode = density.target.mixture, geometry.curved and geometry.shared
+    if wanted in ("auto", "flips") and mixture is not None and at_a_mode:
+        with compiling():  # this imports BlackJAX, which easy targets never need
             from bnnzoo.inference.proposals.flips import Flips
 
-        flips = Flips(density, geometry, mixture, seed)
-        flips.tune(length)
+        flips = Flips(density, geometry.gaussians[0], geometry.positions, seed)
+        flips.tune(length, bar)
         return flips
-    if wanted in ("auto", "independence") and geometry.curved and geometry.shared:
+    if wanted == "flips":
+        raise InputError('proposal="flips" needs a last layer under a fixed spike-and-slab prior.')
+    if wanted in ("auto", "independence") and at_a_mode:
         independence = Independence(density, geometry.gaussians[0], geometry.positions, seed)
-        if independence.tune(length):
+        if independence.tune(length, bar):
             return independence
-
-    with compiling():  # this imports BlackJAX, which easy targets never need
-        from bnnzoo.inference.proposals.local import Local
-
-    local = Local(density, geometry, seed, langevin=wanted != "random-walk")
-    local.tune(length)
+    chains = local(wanted != "random-walk")
     if wanted != "independence":
-        return local
-    independence = Independence(density, local.geometry.gaussians[0], local.geometry.positions, seed + 1)
-    independence.tune(length)
+        return chains
+    saved = chains.saved()
+    independence = Independence(density, _gaussian(saved), saved["positions"], seed + 1)
+    independence.tune(length, bar)
     return independence
+
+
+def pilot_length(density: Density, tune: int) -> int:
+    """The draws in a pilot run: a fifth of `tune` and at least 20, or fewer under a short budget."""
+    chains = len(density.starts)
+    density.meter.require(chains * _FEWEST, "Metropolis to try a proposal")
+    return int(np.clip(density.meter.left() / (chains * _PILOTS), _FEWEST, max(tune // 5, 20)))
+
+
+def restored(density: Density, saved: Saved, proposal: str, seed: int) -> Sampler:
+    """The chains of a global proposal that gave `saved`."""
+    from bnnzoo.inference.proposals.flips import Flips
+
+    sampler = (Flips if proposal == "flips" else Independence)(
+        density, _gaussian(saved), saved["positions"], seed
+    )
+    sampler.restore(saved)
+    return sampler
+
+
+def _gaussian(saved: Saved) -> Gaussian:
+    return Gaussian(saved["centres"][0], saved["roots"][0])

@@ -5,54 +5,96 @@ Gaussian, so they can be flipped with the weights integrated out. Those moves ar
 stand-in, and accepting on the change in `logp − s` makes them exact for the real density.
 """
 
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from bnnzoo.inference.chains import whitening
+from bnnzoo.inference.chains import step_size
+from bnnzoo.inference.chains.step_size import Controls
+from bnnzoo.inference.core.cost import Tally
 from bnnzoo.inference.core.graph import Data, Graph
-from bnnzoo.inference.core.loop import State
+from bnnzoo.inference.core.loop import Step
 from bnnzoo.inference.proposals.local import BLOCK, block_of_steps
 
 FLIPS_PER_WEIGHT = 5
 
 
-def step(graph: Graph, key: jax.Array, state: State, settings: State, data: Data, *, local: bool) -> State:
+class FlipState(NamedTuple):
+    """One chain: its weights and log density, its last share of accepted jumps, and its step size."""
+
+    w: Any
+    lp: Any
+    accepted: Any
+    averaging: Any
+
+
+class FlipSettings(NamedTuple):
+    """The stand-in; which weights are `mixed`, and their positions; the prior's precisions and log odds."""
+
+    H: Any
+    b: Any
+    mixed: Any
+    candidates: Any
+    slab: Any
+    spike: Any
+    log_odds: Any
+    flips: Any
+    persistence: Any
+    controls: Controls
+
+
+@dataclass(frozen=True)
+class FlipStep(Step[FlipState, FlipSettings, FlipState]):
     """`thin` iterations. With `local`, each ends in Langevin steps with the indicators fixed."""
-    size = whitening.step_size(state, settings)
 
-    def iterate(i: jax.Array, carry: tuple) -> tuple:
-        w, lp, accepted, stepped = carry
-        jump_key, walk_key = jax.random.split(jax.random.fold_in(key, i))
-        w, lp, precisions, lower, accept = _jump(graph, jump_key, w, lp, settings, data)
-        if local:
-            w, lp, share = _walk(graph, walk_key, w, precisions, lower, size, settings, data)
-            stepped += share
-        return w, lp, accepted + accept, stepped
+    local: bool
 
-    zero, thin = jnp.zeros_like(size), settings["thin"]
-    w, lp, accepted, stepped = jax.lax.fori_loop(0, thin, iterate, (state["w"], state["lp"], zero, zero))
-    averaging = whitening.averaged(state, settings, stepped / thin) if local else state["averaging"]
-    return {"w": w, "lp": lp, "accepted": accepted / thin, "averaging": averaging}
+    def __call__(
+        self, graph: Graph, key: jax.Array, state: FlipState, settings: FlipSettings, data: Data
+    ) -> tuple[FlipState, Tally]:
+        size, thin = step_size.current(state.averaging, settings.controls), settings.controls.thin
+
+        def iterate(i: jax.Array, carry: tuple) -> tuple:
+            w, lp, accepted, stepped = carry
+            jump_key, walk_key = jax.random.split(jax.random.fold_in(key, i))
+            w, lp, precisions, lower, accept = _jump(graph, jump_key, w, lp, settings, data)
+            if self.local:
+                w, lp, share = _walk(graph, walk_key, w, precisions, lower, size, settings, data)
+                stepped += share
+            return w, lp, accepted + accept, stepped
+
+        zero, averaging = jnp.zeros_like(size), state.averaging
+        w, lp, accepted, stepped = jax.lax.fori_loop(0, thin, iterate, (state.w, state.lp, zero, zero))
+        if self.local:
+            averaging = step_size.updated(averaging, settings.controls, stepped / thin)
+        return FlipState(w, lp, accepted / thin, averaging), Tally(self.local * (BLOCK + 1) * thin, thin)
+
+    def record(self, state: FlipState) -> FlipState:
+        return state._replace(averaging=None)
 
 
-def _components(w: jax.Array, settings: State) -> tuple[jax.Array, jax.Array]:
+def _components(w: jax.Array, settings: FlipSettings) -> tuple[jax.Array, jax.Array]:
     """The log prior of each weight in the slab and in the spike, up to one constant."""
-    slab = settings["log_odds"] + 0.5 * (jnp.log(settings["slab"]) - settings["slab"] * w**2)
-    return slab, 0.5 * (jnp.log(settings["spike"]) - settings["spike"] * w**2)
+    slab = settings.log_odds + 0.5 * (jnp.log(settings.slab) - settings.slab * w**2)
+    return slab, 0.5 * (jnp.log(settings.spike) - settings.spike * w**2)
 
 
-def _log_prior(w: jax.Array, settings: State) -> jax.Array:
-    return jnp.sum(jnp.where(settings["mixed"], jnp.logaddexp(*_components(w, settings)), 0))
+def _log_prior(w: jax.Array, settings: FlipSettings) -> jax.Array:
+    return jnp.sum(jnp.where(settings.mixed, jnp.logaddexp(*_components(w, settings)), 0))
 
 
-def _precisions(included: jax.Array, settings: State) -> jax.Array:
-    return jnp.where(included, settings["slab"], settings["spike"]) * settings["mixed"]
+def _precisions(included: jax.Array, settings: FlipSettings) -> jax.Array:
+    return jnp.where(included, settings.slab, settings.spike) * settings.mixed
 
 
-def _jump(graph: Graph, key: jax.Array, w: jax.Array, lp: jax.Array, settings: State, data: Data) -> tuple:
+def _jump(
+    graph: Graph, key: jax.Array, w: jax.Array, lp: jax.Array, settings: FlipSettings, data: Data
+) -> tuple:
     """Draw the indicators, flip some, propose weights to go with them, and accept or reject."""
-    size, H, b = graph.size, settings["H"], settings["b"]
+    size, H, b = graph.size, settings.H, settings.b
     uniform_key, normal_key = jax.random.split(key)
     uniforms = jax.random.uniform(uniform_key, (size + 1 + 2 * FLIPS_PER_WEIGHT * size,), w.dtype)
     slab, spike = _components(w, settings)
@@ -65,7 +107,7 @@ def _jump(graph: Graph, key: jax.Array, w: jax.Array, lp: jax.Array, settings: S
     flipped = _flip(included, covariance, mean, uniforms[size + 1 :].reshape(2, -1), settings)
     new_precisions = _precisions(flipped, settings)
     new_lower = jnp.linalg.cholesky(H + jnp.diag(new_precisions))
-    keep = settings["persistence"]  # how much of the standardised position is carried over
+    keep = settings.persistence  # how much of the standardised position is carried over
     u = keep * ((w - mean) @ lower) + jnp.sqrt(1 - keep**2) * jax.random.normal(normal_key, (size,), w.dtype)
     proposal = solve_triangular(
         new_lower, solve_triangular(new_lower, b, lower=True) + u, lower=True, trans=1
@@ -80,13 +122,13 @@ def _jump(graph: Graph, key: jax.Array, w: jax.Array, lp: jax.Array, settings: S
 
 
 def _flip(
-    included: jax.Array, covariance: jax.Array, mean: jax.Array, uniforms: jax.Array, settings: State
+    included: jax.Array, covariance: jax.Array, mean: jax.Array, uniforms: jax.Array, settings: FlipSettings
 ) -> jax.Array:
     """Metropolis flips of indicators chosen with replacement, since an ordered sweep is not reversible."""
-    candidates, gap = settings["candidates"], settings["spike"] - settings["slab"]
+    candidates, gap = settings.candidates, settings.spike - settings.slab
     picks = candidates[(uniforms[0] * len(candidates)).astype(int)]
     thresholds = jnp.log(uniforms[1])
-    bonus = settings["log_odds"] + 0.5 * jnp.log(settings["slab"] / settings["spike"])
+    bonus = settings.log_odds + 0.5 * jnp.log(settings.slab / settings.spike)
     index = jnp.arange(len(mean))
 
     def attempt(i: jax.Array, carry: tuple) -> tuple:
@@ -102,7 +144,7 @@ def _flip(
         S = jnp.where(at[:, None], v / k, jnp.where(at, v[:, None] / k, S - gain * jnp.outer(v, v)))
         return included ^ (at & flip), S, jnp.where(at, m / k, m - gain * m[j] * v)
 
-    return jax.lax.fori_loop(0, settings["flips"], attempt, (included, covariance, mean))[0]
+    return jax.lax.fori_loop(0, settings.flips, attempt, (included, covariance, mean))[0]
 
 
 def _walk(
@@ -112,7 +154,7 @@ def _walk(
     precisions: jax.Array,
     lower: jax.Array,
     size: jax.Array,
-    settings: State,
+    settings: FlipSettings,
     data: Data,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Langevin steps on the weights given the indicators, whitened by the stand-in for those."""

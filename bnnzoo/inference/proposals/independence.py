@@ -4,18 +4,19 @@ import numpy as np
 from scipy.special import gammaln
 from tqdm import tqdm
 
+from bnnzoo.inference.chains.sampler import Run, Sampler, Saved
 from bnnzoo.inference.core.density import Density
 from bnnzoo.inference.core.gaussian import Gaussian
-from bnnzoo.inference.proposals.pilot import Run
-from bnnzoo.runtime.progress import bar as progress_bar
+from bnnzoo.inference.proposals.pilot import acceptance, flows, global_thinning
 from bnnzoo.runtime.seeds import derive
 
 _HEAVY_DEGREES = 4.0
 _PIECE = 250
+_MOST_PROPOSALS = 10_000  # of one chain, in memory at once
 _FEW_ROWS = 600
 
 
-class Independence:
+class Independence(Sampler):
     """Proposes from a Gaussian mixed with a little Student-t, whose tails keep a chain from sticking."""
 
     label = "independence proposal"
@@ -26,43 +27,55 @@ class Independence:
         self._positions = positions.copy()
         self._rng = np.random.default_rng(derive(seed, "independence"))
         self._share, self._width = 0.03, 1.0  # of the Student-t part
-        self.thin = 1
 
-    def tune(self, length: int, refits: int = 2) -> bool:
+    def tune(self, length: int, bar: tqdm, refits: int = 2) -> bool:
         """Refit the Gaussian while that is worth it, set `thin`, and say whether the proposal is good."""
-        silent, size = progress_bar(0, "", False), self._density.size
-        pilot = self.run(length, silent)
+        chains, size = self._positions.shape
+        pilot = self.run(length, bar)
         for _ in range(refits):
-            if pilot.acceptance() > 0.85 or self._gaussian.root.ndim == 1:
+            if acceptance(pilot) > 0.85 or self._gaussian.root.ndim == 1:
                 break
-            z = self._rng.standard_normal((max(100, 3 * size), size))
+            pairs = max(100, 3 * size)
+            if self._density.meter.left() < 2 * pairs + chains * (length + 1):
+                break
+            z = self._rng.standard_normal((pairs, size))
             points = self._gaussian.place(np.concatenate([z, -z]))
             _, gradients = self._density.gradient(points)
             if not np.isfinite(gradients).all():
                 break
             previous, self._gaussian = self._gaussian, self._gaussian.regressed(points, gradients)
-            trial = self.run(length, silent)
-            if trial.acceptance() < pilot.acceptance():
+            trial = self.run(length, bar)
+            if acceptance(trial) < acceptance(pilot):
                 self._gaussian = previous
                 break
             pilot = trial
-        self.thin = pilot.thinning()
+        self.thin = global_thinning(pilot)
         if self._density.rows > _FEW_ROWS:
             # A lower rate would do on average, but means rare long sticks that a short pilot cannot see.
-            return pilot.flows() and pilot.acceptance() > 0.75
-        if pilot.acceptance() < 0.95:  # on few rows the tails are skewed, and more proposals cost little
+            return flows(pilot) and acceptance(pilot) > 0.75
+        if acceptance(pilot) < 0.95:  # on few rows the tails are skewed, and more proposals cost little
             self._share, self._width, self.thin = 0.25, 1.5, 6 * self.thin
-        return pilot.flows() and pilot.acceptance() > 0.88
+        return flows(pilot) and acceptance(pilot) > 0.88
 
     def run(self, draws: int, bar: tqdm) -> Run:
-        """Continue every chain for this many kept draws."""
-        pieces = []
-        for done in range(0, draws, _PIECE):
-            pieces.append(self._piece(min(_PIECE, draws - done)))
-            bar.update(pieces[-1][1].size)
-        return Run(*(np.concatenate(parts, axis=1) for parts in zip(*pieces, strict=True)))
+        pieces, piece = [], int(np.clip(_MOST_PROPOSALS // self.thin, 1, _PIECE))
+        for done in range(0, draws, piece):
+            pieces.append(self._piece(min(piece, draws - done)))
+            bar.update(pieces[-1].stats["lp"].size)
+        return Run.joined(pieces)
 
-    def _piece(self, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def saved(self) -> Saved:
+        gaussian = {"centres": self._gaussian.centre[None], "roots": self._gaussian.root[None]}
+        return gaussian | {"positions": self._positions, "tails": np.array([self._share, self._width])}
+
+    def restore(self, saved: Saved) -> None:
+        """Take up the tails that `saved` gave."""
+        self._share, self._width = saved["tails"].tolist()
+
+    def choices(self) -> dict[str, str]:
+        return {"proposal": "independence"}
+
+    def _piece(self, draws: int) -> Run:
         (chains, size), steps, rng = self._positions.shape, draws * self.thin, self._rng
         shape = (chains, steps + 1, 1)
         heavy = self._width * np.sqrt(_HEAVY_DEGREES / rng.chisquare(_HEAVY_DEGREES, shape))
@@ -85,7 +98,7 @@ class Independence:
         accepted = (np.diff(held, axis=1) > 0).reshape(chains, draws, self.thin).mean(-1)
         kept = np.arange(chains)[:, None], held[:, self.thin :: self.thin]
         self._positions = points[kept][:, -1]
-        return points[kept], lp[kept], accepted
+        return Run(points[kept], {"lp": lp[kept], "acceptance_rate": accepted})
 
 
 def _log_proposal(squares: np.ndarray, size: int, share: float, width: float) -> np.ndarray:

@@ -1,78 +1,95 @@
-"""Preconditioned local proposals: Langevin steps and the random walk."""
+"""Preconditioned local proposals: Langevin steps (Roberts and Tweedie 1996) and the random walk."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from bnnzoo.inference.chains import whitening
-from bnnzoo.inference.core.density import Density
-from bnnzoo.inference.core.geometry import Geometry
-from bnnzoo.inference.core.graph import Data, Graph
-from bnnzoo.inference.core.loop import Loop, State
-from bnnzoo.inference.proposals.pilot import Run, next_thinning
-from bnnzoo.runtime.progress import bar as progress_bar
-from bnnzoo.runtime.seeds import derive
+from bnnzoo.inference.chains import step_size
+from bnnzoo.inference.chains.engine import ChainState, Engine, LogDensityFunction
+from bnnzoo.inference.chains.sampler import Run
+from bnnzoo.inference.chains.step_size import Controls
+from bnnzoo.inference.chains.whitened import WhitenedChains
+from bnnzoo.inference.core.cost import Tally
+from bnnzoo.inference.proposals.pilot import next_thinning
 
 BLOCK = 8
 """Local proposals come in blocks whose random numbers are drawn together, which is much faster."""
 
-_RECORD = ("z", "gradient", "lp", "accepted")
 _ROUNDS = 8
 
 
-class Local:
-    """Small steps in whitened coordinates, along the gradient if `langevin`.
+@dataclass(frozen=True)
+class LocalEngine(Engine):
+    """Small steps in whitened coordinates, along the gradient if `langevin`."""
 
-    Attributes
-    ----------
-    geometry
-        The preconditioner, and where the chains are.
-    """
+    langevin: bool
 
-    def __init__(self, density: Density, geometry: Geometry, seed: int, *, langevin: bool) -> None:
-        self._density = density
-        self._loop = Loop(
-            density, _step, derive(seed, "local"), progress_bar(0, "", False), langevin=langevin
-        )
-        self._target_accept = 0.5 if langevin else 0.234
-        first = density.size ** (-1 / 6 if langevin else -1 / 2) * (1.0 if geometry.curved else 0.1)
-        self._sizes = [first] * len(geometry.positions)
-        self.geometry = geometry
-        self.label = "Langevin proposal" if langevin else "random-walk proposal"
-        self.thin = BLOCK
+    stats = ("acceptance_rate",)
 
-    def tune(self, length: int) -> None:
-        """Fit the preconditioner and the step size, and raise `thin` until a pilot run mixes."""
-        most = 32 if self._density.target.multimodal else 512
-        for done in range(1, _ROUNDS + 1):
-            records, run = self._advance(length, tuning=True)
-            self.geometry = whitening.retuned(self.geometry, records)
-            previous, self.thin = self.thin, next_thinning(self.thin, run, most)
-            if self.thin == previous and done >= (2 if self.geometry.curved else 5):
-                break
-        self._advance(length, tuning=True)
+    @property
+    def label(self) -> str:  # type: ignore[override]
+        return "Langevin proposal" if self.langevin else "random-walk proposal"
 
-    def run(self, draws: int, bar: tqdm) -> Run:
-        """Continue every chain for this many kept draws."""
-        self._loop.bar = bar
-        return self._advance(draws, tuning=False)[1]
+    @property
+    def target_accept(self) -> float:
+        """The acceptance rate that suits the proposal."""
+        return 0.5 if self.langevin else 0.234
 
-    def _advance(self, draws: int, *, tuning: bool) -> tuple[State, Run]:
-        old = self.geometry
-        states, frames = whitening.whitened_states(self._density, old)
-        for state, size in zip(states, self._sizes, strict=True):
-            state.update(averaging=whitening.averaging(size), accepted=0.0)
-        fixed = {"tuning": tuning, "target_accept": self._target_accept, "thin": self.thin}
-        states, records = self._loop.run(states, [frame | fixed for frame in frames], draws, _RECORD)
-        self._sizes = [whitening.tuned_step(state) for state in states]
-        if old.shared:
-            self._sizes = [float(np.median(self._sizes))] * len(states)
-        points = whitening.positions(old, records["z"])
-        self.geometry = Geometry(old.gaussians, points[:, -1], old.shared, old.curved)
-        return records, Run(points, records["lp"], records["accepted"])
+    def move(
+        self, key: jax.Array, state: ChainState, logp: LogDensityFunction, controls: Controls
+    ) -> tuple[ChainState, Tally]:
+        evaluate = jax.value_and_grad(logp) if self.langevin else lambda z: (logp(z), jnp.zeros_like(z))
+        size, thin = step_size.current(state.own, controls), controls.thin
+
+        def block(i: jax.Array, carry: tuple) -> tuple:
+            count = jnp.minimum(BLOCK, thin - i * BLOCK)
+            point, accepted = block_of_steps(jax.random.fold_in(key, i), evaluate, carry[0], size, count)
+            return point, carry[1] + accepted
+
+        start = (state.z, state.lp, state.gradient * self.langevin), jnp.zeros_like(size)
+        (z, lp, gradient), accepted = jax.lax.fori_loop(0, -(-thin // BLOCK), block, start)
+        tally = Tally(thin)
+        if not self.langevin:  # the walk itself uses no gradient, but fitting its preconditioner does
+            gradient = jax.lax.cond(controls.tuning, jax.grad(logp), jnp.zeros_like, z)
+            tally = Tally(controls.tuning, thin)
+        own = step_size.updated(state.own, controls, accepted / thin)
+        return ChainState(z, lp, gradient, own, {"acceptance_rate": accepted / thin}), tally
+
+    def first_step(self, size: int, curved: bool) -> float:
+        return size ** (-1 / 6 if self.langevin else -1 / 2) * (1.0 if curved else 0.1)
+
+    def choices(self) -> dict[str, str]:
+        return {"proposal": "langevin" if self.langevin else "random-walk"}
+
+
+def tune_local(chains: WhitenedChains, length: int, bar: tqdm) -> None:
+    """Fit the preconditioner and the step size, and raise the thinning until a pilot run mixes."""
+    meter, most = chains.density.meter, 32 if chains.density.target.multimodal else 512
+
+    def pilot(*, refit: bool) -> Run:
+        run = chains.window(length, bar, refit=refit)
+        if chains.geometry.shared:
+            chains.steps = [float(np.median(chains.steps))] * len(chains.steps)
+        return run
+
+    def affordable_thinning() -> float:
+        return meter.left() / (len(chains.steps) * length)
+
+    chains.thin = int(np.clip(affordable_thinning() / 3, 1, BLOCK))
+    for done in range(1, _ROUNDS + 1):
+        if affordable_thinning() < 2 * chains.thin:
+            break
+        previous, chains.thin = chains.thin, next_thinning(chains.thin, pilot(refit=True), most)
+        if chains.thin == previous and done >= (2 if chains.geometry.curved else 5):
+            break
+    wanted, chains.thin = chains.thin, int(np.clip(affordable_thinning(), 1, chains.thin))
+    pilot(refit=False)
+    chains.thin = wanted
+    chains.restart()
 
 
 def block_of_steps(
@@ -101,25 +118,3 @@ def block_of_steps(
         return tuple(jnp.where(accept, new, old) for new, old in pairs), accepted + accept
 
     return jax.lax.fori_loop(0, count, move, (start, jnp.zeros((), dtype)))
-
-
-def _step(
-    graph: Graph, key: jax.Array, state: State, settings: State, data: Data, *, langevin: bool
-) -> State:
-    logp, thin = whitening.whitened_logp(graph, settings, data), settings["thin"]
-    evaluate = jax.value_and_grad(logp) if langevin else lambda z: (logp(z), jnp.zeros_like(z))
-    size = whitening.step_size(state, settings)
-
-    def block(i: jax.Array, carry: tuple) -> tuple:
-        count = jnp.minimum(BLOCK, thin - i * BLOCK)
-        point, accepted = block_of_steps(jax.random.fold_in(key, i), evaluate, carry[0], size, count)
-        return point, carry[1] + accepted
-
-    start = (state["z"], state["lp"], state["gradient"] * langevin)
-    (z, lp, gradient), accepted = jax.lax.fori_loop(
-        0, -(-thin // BLOCK), block, (start, jnp.zeros_like(size))
-    )
-    if not langevin:  # the walk itself uses no gradient, but fitting its preconditioner does
-        gradient = jax.lax.cond(settings["tuning"], jax.grad(logp), jnp.zeros_like, z)
-    averaging = whitening.averaged(state, settings, accepted / thin)
-    return {"z": z, "lp": lp, "gradient": gradient, "accepted": accepted / thin, "averaging": averaging}

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from bnnzoo.inference.backend import MAX_DENSE
 from bnnzoo.inference.core.density import Density
 from bnnzoo.inference.core.gaussian import Gaussian, pull_back
 from bnnzoo.inference.core.geometry import survey
+from bnnzoo.inference.core.sizes import MAX_DENSE
 from bnnzoo.inference.target import Target
 from bnnzoo.inference.variational.family import balanced_normals
 from bnnzoo.runtime.seeds import derive
@@ -45,7 +45,7 @@ def off_optimum(mean: float, scale: float, advice: str) -> list[str]:
 def judge(density: Density, q: Gaussian, frame: Gaussian, seed: int, advice: str) -> list[str]:
     """The problems of a Gaussian that was fitted with noisy gradients."""
     rng = np.random.default_rng(derive(seed, "check"))
-    z = balanced_normals(max(2_048, 4 * density.size), density.size, rng)
+    z = balanced_normals(int(min(max(2_048, 4 * density.size), density.meter.left())), density.size, rng)
     return off_optimum(*distance(density, q, frame, z), advice)
 
 
@@ -55,7 +55,8 @@ def judge_network(density: Density, q: Gaussian, elbo: np.ndarray, seed: int, ad
     A decaying rate levels any trace, so this also asks whether scaling all SDs together would raise the
     ELBO. At the optimum it would not: the mean curvature in whitened coordinates is one.
     """
-    z = np.random.default_rng(derive(seed, "check")).standard_normal((64, density.size))
+    pairs = int(np.clip(density.meter.left() / 2, 4, 64))
+    z = np.random.default_rng(derive(seed, "check")).standard_normal((pairs, density.size))
     plus, minus = np.split(density.gradient(q.place(np.concatenate([z, -z])))[1], 2)
     curvatures = -np.mean(pull_back(q.root, plus - minus) * z, axis=1) / 2
     mean, error = curvatures.mean(), curvatures.std() / np.sqrt(len(z))

@@ -49,6 +49,16 @@ class Family:
         return np.concatenate(parts)
 
 
+@dataclass(frozen=True, eq=False)
+class Approximation:
+    """What an optimiser found: a Gaussian, the ELBO on the way there by epoch, and any problems."""
+
+    q: Gaussian
+    elbo: np.ndarray
+    epochs: np.ndarray
+    problems: list[str]
+
+
 def unpack(xp: Any, parameters: Any, centre: Any, frame: Any, base: Any) -> tuple[Any, Any]:
     """The mean and root for a parameter vector, in NumPy or JAX."""
     d = len(centre)

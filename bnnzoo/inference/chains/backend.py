@@ -1,0 +1,166 @@
+"""The base of every backend that runs Markov chains."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from bnnzoo.inference.backend import TargetBackend
+from bnnzoo.inference.core.cost import Meter
+from bnnzoo.inference.target import Target
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.clock import Stopwatch, compiling
+from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.limits import check_draws
+from bnnzoo.runtime.progress import bar
+from bnnzoo.runtime.seeds import derive
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from tqdm import tqdm
+
+    from bnnzoo.inference.chains.sampler import Sampler, Saved
+    from bnnzoo.inference.core.density import Density
+    from bnnzoo.inference.core.geometry import Geometry
+    from bnnzoo.inference.core.result import Kind, Report
+
+type Terrain = Literal["smooth", "modeless", "rough", "network"]
+"""What decides a backend's defaults: a smooth mode was found, or none; a rough prior; a full network."""
+
+_MOST_THINNING = 1_000_000
+_SURVEY_SHARE = 1 / 3  # of a budget, at most
+_TUNING_SHARE = 1 / 3  # of what is then left, at most
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ChainBackend(TargetBackend):
+    """Finds the starts and the whitening, has a subclass tune its chains, and draws from them.
+
+    A subclass gives its `defaults`, and makes its `Sampler` in `_tuned` and again in `_restored`.
+    """
+
+    title: ClassVar[str]
+    defaults: ClassVar[Mapping[Terrain, Mapping[str, Any]]]
+
+    draws: int | None = None
+    tune: int | None = None
+    chains: int = 4
+    thin: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check(checks.count, "draws", "chains", "thin")
+        self._check(checks.count, "tune", minimum=0)
+        if (self.thin or 1) > _MOST_THINNING:
+            raise InputError(f"thin may be at most {_MOST_THINNING:,}, not {self.thin:,}.")
+        if self.thin and self.spend_all:
+            raise InputError("spend_all sets the thinning from the budget. Leave out thin.")
+
+    def starts(self) -> int:
+        return self.chains
+
+    def check_size(self, parameters: int) -> None:
+        # A tenth of the tuning is the least that any backend holds in memory at once.
+        check_draws(self.chains * max(self.draws or 100, (self.tune or 0) // 10, 100), parameters)
+
+    def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
+        watch = Stopwatch()
+        with bar(0, self.title, progress, unit="draw") as shown:
+            with watch.stage("tune"):
+                with compiling():
+                    from bnnzoo.inference.chains import driver
+                    from bnnzoo.inference.core.density import Density
+                    from bnnzoo.inference.core.geometry import survey
+                    from bnnzoo.inference.core.result import to_tree
+
+                density = Density(target.cheapest(), self.chains, self._meter())
+                self._check_density(density)
+                with density.meter.share(_SURVEY_SHARE):
+                    geometry = survey(density, seed)
+                options = self._resolved(_terrain(target, geometry))
+                options.check_size(density.size)
+                with density.meter.share(_TUNING_SHARE):
+                    sampler = options._tuned(density, geometry, seed, shown)
+            with watch.stage("sample"):
+                may_thin = self.thin is None
+                run = driver.draw(
+                    sampler, density, options.draws or 0, shown, may_thin=may_thin, spend_all=self.spend_all
+                )
+                tree = to_tree(density, run.points, run.stats)
+        density.meter.check()
+        report = options._report(tree, sampler, density)
+        if len(run) < (options.draws or 0) and not self.spend_all:
+            short = f"The budget paid for {len(run):,} of the {options.draws:,} draws of each chain."
+            report = replace(report, notes=(*report.notes, short))
+        return replace(report, seconds=watch.seconds, seed=seed).attach(
+            driver.with_tuning(tree, sampler.saved())
+        )
+
+    def extend(self, target: Target, tree: xr.DataTree, draws: int, progress: bool) -> xr.DataTree:
+        """A result of `sample` with that many more draws of each chain, under the same tuning.
+
+        The backend's own options must be those that the result records.
+        """
+        from bnnzoo.inference.chains import driver
+        from bnnzoo.inference.core.density import Density
+        from bnnzoo.inference.core.result import Report, to_tree
+
+        before, saved, watch = Report.of(tree), driver.tuning_of(tree), Stopwatch()
+        done, seed = tree["posterior"].sizes["draw"], before.seed or 0
+        with watch.stage("sample"), bar(self.chains * draws, self.title, progress, unit="draw") as shown:
+            density = Density(target.cheapest(), 1, Meter())
+            check_draws(self.chains * (done + draws), density.size)
+            sampler = self._restored(density, saved, derive(seed, "extend", done))
+            sampler.thin = self.thin or 1
+            run = sampler.run(draws, shown)
+            longer = driver.appended(tree, to_tree(density, run.points, run.stats))
+        watch.add(before.seconds)
+        report = self._report(longer, sampler, density)
+        cost = replace(before.cost + report.cost, training=before.cost.training)
+        report = replace(report, seconds=watch.seconds, seed=seed, cost=cost)
+        return report.attach(driver.with_tuning(longer, sampler.saved()))
+
+    @abstractmethod
+    def _tuned(self, density: Density, geometry: Geometry, seed: int, bar: tqdm) -> Sampler:
+        """Chains that are ready to draw. Every option has been resolved."""
+
+    @abstractmethod
+    def _restored(self, density: Density, saved: Saved, seed: int) -> Sampler:
+        """The chains that gave `saved`."""
+
+    def _check_density(self, density: Density) -> None:
+        """Refuse a model that the backend cannot take."""
+        self.check_size(density.size)
+
+    def _resolved(self, terrain: Terrain) -> Self:
+        return self._filled(self.defaults[terrain])
+
+    def _claims(self) -> tuple[Kind, bool]:
+        """How the draws depend on each other, and whether the method is exact."""
+        return "markov", True
+
+    def _report(self, tree: xr.DataTree, sampler: Sampler, density: Density) -> Report:
+        from bnnzoo.inference.core.result import Report
+
+        stats = {str(name): array.values for name, array in tree["sample_stats"].data_vars.items()}
+        kind, exact = self._claims()
+        thinned = f", thinned by {sampler.thin}" if sampler.thin > 1 else ""
+        chosen = {"draws": tree["posterior"].sizes["draw"], "thin": sampler.thin, "spend_all": False}
+        return Report(
+            f"{self.title} ({sampler.label}{thinned})",
+            kind,
+            *sampler.remarks(stats),
+            exact=exact,
+            cost=sampler.cost(density),
+            settings=self._settings() | chosen | sampler.choices(),
+        )
+
+
+def _terrain(target: Target, geometry: Geometry) -> Terrain:
+    if target.multimodal:
+        return "network"
+    if target.rough:
+        return "rough"
+    return "smooth" if geometry.curved else "modeless"

@@ -1,0 +1,181 @@
+"""Each backend's cost against a count kept by the density itself, and its budget."""
+
+import threading
+import time
+import warnings
+from collections import Counter, OrderedDict
+from dataclasses import replace
+
+import arviz as az
+import blackjax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import bnnzoo as bz
+from bnnzoo.inference.core import graph
+from bnnzoo.inference.core.result import Report
+from bnnzoo.inference.running import run_backend
+from tests import exact
+
+ROWS = 60
+
+
+def hmc(logdensity, step_size):
+    return blackjax.hmc(logdensity, step_size, jnp.ones(6), 3)
+
+
+def nuts(logdensity, step_size):
+    return blackjax.nuts(logdensity, step_size, jnp.ones(6))
+
+
+FEW = {"draws": 100, "chains": 2}
+BACKENDS = [
+    bz.NUTS(**FEW),
+    bz.MCLMC(tune=500, **FEW),
+    bz.Metropolis(proposal="independence", **FEW),
+    bz.Metropolis(proposal="langevin", **FEW),
+    bz.Metropolis(proposal="random-walk", **FEW),
+    bz.Kernel(blackjax.mala, tune=200, **FEW),
+    bz.Kernel(hmc, tune=200, **FEW),
+    bz.Kernel(nuts, tune=200, **FEW),
+    bz.ADVI(draws=100),
+    bz.ADVI(draws=100, steps=300, batch_size=15),
+    bz.Laplace(draws=100),
+]
+
+
+IN_CI = (0, 1, 2, 5, 8, 10)
+BACKENDS = [b if i in IN_CI else pytest.param(b, marks=pytest.mark.slow) for i, b in enumerate(BACKENDS)]
+
+
+@pytest.fixture(scope="module")
+def prepared():
+    return bz.LastLayer(None, prior=bz.priors.Normal(1.0)).prepare(*exact.correlated_rows(ROWS), seed=0)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Counts evaluations as they run, by callbacks from inside the compiled density."""
+    counts, lock, terms = Counter(), threading.Lock(), graph.Graph.terms
+
+    def count(kind, share, value):
+        def add(_):
+            with lock:
+                counts[kind] += share
+
+        jax.debug.callback(add, value)
+
+    def counted(self, theta, data):
+        share = len(data["X"]) / ROWS
+
+        @jax.custom_jvp
+        def second(point):
+            count("gradients", share, point)
+            return point
+
+        @second.defjvp
+        def _(primals, tangents):
+            count("gradients", share, tangents[0])  # once for each column of a Hessian
+            return second(primals[0]), tangents[0]
+
+        @jax.custom_jvp
+        def first(point):
+            count("densities", share, point)
+            return point
+
+        first.defjvp(lambda primals, tangents: (second(primals[0]), tangents[0]))
+        return terms(self, first(theta), data)
+
+    monkeypatch.setattr(graph.Graph, "terms", counted)
+    monkeypatch.setattr(graph, "_graphs", OrderedDict())
+    return counts
+
+
+def assert_counted(cost, calls):
+    jax.effects_barrier()
+    assert cost.gradients == pytest.approx(calls["gradients"], rel=0.02)
+    assert cost.densities == pytest.approx(calls["densities"], rel=0.02)
+
+
+@pytest.mark.parametrize("backend", BACKENDS, ids=repr)
+def test_the_cost_is_the_number_of_calls(prepared, calls, backend):
+    tree = backend.sample(replace(prepared.target(), reduced=None), 1, False)
+    assert_counted(Report.of(tree).cost, calls)
+
+
+@pytest.mark.parametrize("slab", [1.5, pytest.param(20.0, marks=pytest.mark.slow)])
+def test_the_cost_of_flips_is_the_number_of_calls(calls, slab):
+    x = np.linspace(-2, 2, ROWS)
+    model = bz.LastLayer(None, prior=bz.priors.SpikeAndSlab(slab, 0.3), standardize=False)
+    with warnings.catch_warnings(action="ignore", category=bz.ConvergenceWarning):
+        post = model.fit(x, x > 0.4, inference=bz.Metropolis(**FEW), seed=1)
+    assert post.settings["proposal"] == "flips"
+    assert_counted(post.cost, calls)
+
+
+@pytest.mark.filterwarnings("ignore::bnnzoo.ConvergenceWarning")
+@pytest.mark.parametrize("backend", BACKENDS, ids=repr)
+def test_a_budget_is_kept_or_refused(prepared, backend):
+    for budget in (10, 150, 1_000, 30_000):
+        try:
+            post = prepared.infer(replace(backend, budget=budget, spend_all=True), seed=1)
+        except bz.InputError as error:
+            assert budget < 1_000
+            assert "too small" in str(error)  # noqa: PT017
+            continue
+        spent = post.cost.gradients + isinstance(backend, bz.Metropolis) * post.cost.densities
+        assert spent <= 1.1 * budget
+        assert spent >= 0.7 * budget or "L-BFGS" in post.backend or post.backend == "Laplace"
+
+
+def test_a_budget_that_is_not_reached_changes_no_draw(prepared):
+    free, capped = (prepared.infer(bz.NUTS(budget=budget), seed=1) for budget in (None, 1e7))
+    np.testing.assert_array_equal(exact.coefficients(free.idata), exact.coefficients(capped.idata))
+
+
+def test_the_settings_are_resolved_and_give_the_same_fit(prepared):
+    post = prepared.infer(bz.NUTS(), seed=1)
+    assert (
+        post.settings.items() >= {"draws": 1000, "tune": 200, "target_accept": 0.8, "max_depth": 10}.items()
+    )
+    again = prepared.infer(bz.NUTS(**post.settings), seed=1)
+    np.testing.assert_array_equal(exact.coefficients(post.idata), exact.coefficients(again.idata))
+
+
+@pytest.mark.filterwarnings("ignore::bnnzoo.ConvergenceWarning")
+def test_a_cost_that_cannot_be_counted_is_nan(prepared):
+    def build(logdensity, step_size):
+        init, step = blackjax.mala(logdensity, step_size)
+        return init, lambda key, state: jax.lax.cond(state.position[0] > 0, step, step, key, state)
+
+    assert np.isnan(prepared.infer(bz.Kernel(build, tune=100, **FEW), seed=1).cost.gradients)
+    with pytest.raises(bz.InputError, match="needs step_cost"):
+        prepared.infer(bz.Kernel(build, budget=1000), seed=1)
+    assert 700 < prepared.infer(bz.Kernel(build, budget=1000, step_cost=1), seed=1).cost.gradients <= 1100
+
+
+def test_an_outside_backends_compiling_is_counted_apart(prepared):
+    class Outside:
+        independent = True
+
+        def run(self, model, *, seed, initvals=None):
+            now = time.time()
+            for start in (now - 3600, now - 3599):  # as JAX reports a nested trace
+                jax.monitoring.record_event_time_span("/jax/core/compile/jaxpr_trace_duration", start, now)
+            draws = np.random.default_rng(seed).random((1, 50, 4))
+            scalars = {"intercept": draws[..., 0], "sigma": draws[..., 1]}
+            return az.from_dict({"posterior": {"weights": draws} | scalars})
+
+    tree = run_backend(Outside(), prepared.target(), 1, False)
+    assert tree.attrs["sample_seconds"] < 0.1 * tree.attrs["compile_seconds"]
+    assert np.isnan(Report.of(tree).cost.gradients)
+
+
+@pytest.mark.parametrize(
+    "options", [{"budget": 0}, {"budget": 1.5}, {"spend_all": True}, {"budget": 9, "engine": "pymc"}]
+)
+def test_a_budget_that_means_nothing_is_refused(options):
+    with pytest.raises(bz.InputError, match="budget"):
+        bz.NUTS(**options)

@@ -1,0 +1,128 @@
+"""A user's own kernel on the chain driver, and the density as plain functions."""
+
+from functools import partial
+
+import blackjax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import bnnzoo as bz
+from tests import exact
+
+
+@pytest.fixture(scope="module")
+def conjugate():
+    X, y = exact.correlated_rows(n=80, p=10)
+    options = {"prior": bz.priors.Normal(0.8), "likelihood": bz.likelihoods.Gaussian(0.5)}
+    mean, covariance = exact.conjugate(X, y, 0.5, 0.8)
+    prepared = bz.LastLayer(None, standardize=False, **options).prepare(X, y, seed=0)
+    return prepared, mean, np.sqrt(np.diag(covariance))
+
+
+def random_walk(logdensity, step_size, power=1.0):
+    def step(key, z):
+        proposing, accepting = jax.random.split(key)
+        proposal = z + step_size * jax.random.normal(proposing, z.shape)
+        gain = power * (logdensity(proposal) - logdensity(z))
+        return jnp.where(jnp.log(jax.random.uniform(accepting)) < gain, proposal, z), None
+
+    return (lambda z: z), step
+
+
+def unadjusted_langevin(logdensity, step_size):
+    def step(key, z):
+        noise = jax.random.normal(key, z.shape)
+        return z + step_size * jax.grad(logdensity)(z) + jnp.sqrt(2 * step_size) * noise, None
+
+    return (lambda z: z), step
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [bz.Kernel(blackjax.barker), bz.Kernel(blackjax.mala), bz.Kernel(random_walk, target_accept=0.234)],
+    ids=repr,
+)
+def test_a_kernel_matches_the_conjugate_posterior(conjugate, kernel):
+    prepared, mean, sd = conjugate
+    post = prepared.infer(kernel, seed=1)
+    assert post.diagnostics.verdict == "converged"
+    assert post.diagnostics.ess > 400
+    exact.assert_moments(exact.coefficients(post.idata), mean, sd)
+    rate = post.idata["sample_stats"]["acceptance_rate"].mean()
+    assert rate == pytest.approx(kernel.target_accept or 0.574, abs=0.06)
+
+
+def test_a_kernel_for_another_density_fails_that_comparison(conjugate):
+    prepared, mean, sd = conjugate
+    post = prepared.infer(bz.Kernel(partial(random_walk, power=0.7), target_accept=0.234), seed=1)
+    with pytest.raises(AssertionError, match="width"):
+        exact.assert_moments(exact.coefficients(post.idata), mean, sd)
+
+
+def test_the_whitening_is_what_makes_it_mix(conjugate):
+    with pytest.warns(bz.ConvergenceWarning):
+        post = conjugate[0].infer(bz.Kernel(blackjax.barker, whiten=False, thin=1), seed=1)
+    assert post.diagnostics.ess < 100
+
+
+def test_an_inexact_kernel_is_never_converged_and_needs_a_step_size(conjugate):
+    kernel = bz.Kernel(unadjusted_langevin, step_size=0.3, exact=False, name="ULA")
+    post = conjugate[0].infer(kernel, seed=1)
+    assert (post.diagnostics.verdict, post.backend[:4]) == ("approximate", "ULA ")
+    np.testing.assert_allclose(post.idata["sample_stats"]["step_size"], 0.3)
+    with pytest.raises(bz.InputError, match="never rejects"):
+        conjugate[0].infer(bz.Kernel(unadjusted_langevin), seed=1)
+
+
+def test_a_kernel_that_reads_a_changed_variable_is_compiled_again(conjugate):
+    powers = [1.0]
+
+    def build(logdensity, step_size):
+        return random_walk(logdensity, step_size, powers[0])
+
+    kernel = bz.Kernel(build, target_accept=0.234)
+    first = exact.coefficients(conjugate[0].infer(kernel, seed=1).idata).std((0, 1))
+    powers[0] = 0.25
+    second = exact.coefficients(conjugate[0].infer(kernel, seed=1).idata).std((0, 1))
+    np.testing.assert_allclose(second / first, 2, rtol=0.15)
+
+
+def test_what_is_no_kernel_is_refused(conjugate):
+    with pytest.raises(bz.InputError, match="function of"):
+        bz.Kernel("mala")
+    with pytest.raises(bz.InputError, match="inverse_mass_matrix"):
+        conjugate[0].infer(bz.Kernel(blackjax.hmc), seed=1)
+
+
+def test_the_density_as_functions_is_the_models_own(conjugate):
+    prepared, mean, sd = conjugate
+    X, y = exact.correlated_rows(n=80, p=10)
+    density, theta = prepared.density(), np.linspace(-1, 1, 11)
+    by_row = stats.norm.logpdf(y, exact.with_ones(X) @ theta, 0.5)
+    assert density.starts.shape == (4, density.size)
+    assert density.logprior(theta) == pytest.approx(stats.norm.logpdf(theta, 0, 0.8).sum())
+    assert density.loglikelihood(theta) == pytest.approx(by_row.sum())
+    assert jax.jit(density.loglikelihood)(theta, np.array([3, 3, 7])) == pytest.approx(
+        by_row[[3, 3, 7]].sum()
+    )
+    assert np.isnan(density.loglikelihood(theta, [80]))
+    np.testing.assert_allclose(jax.grad(density.logdensity)(mean), 0, atol=1e-6)
+    draws = mean + sd * np.random.default_rng(0).normal(size=(2000, 11))
+    post = prepared.posterior(density.to_tree(draws, independent=True))
+    assert post.diagnostics.verdict == "approximate"
+    np.testing.assert_allclose(exact.coefficients(post.idata)[0], draws)
+
+
+def test_the_density_of_a_plain_model_has_its_jacobian():
+    with pm.Model() as model:
+        pm.Normal("y", 0, pm.Exponential("scale", 1.0), observed=[0.5, -1.0])
+    density = bz.density(model)
+    assert density.logprior([0.3]) == pytest.approx(0.3 - np.exp(0.3))
+    assert density.loglikelihood([0.3]) == pytest.approx(stats.norm.logpdf([0.5, -1], 0, np.exp(0.3)).sum())
+    assert density.to_tree([[0.3]])["posterior"]["scale"].item() == pytest.approx(np.exp(0.3))
+    with pytest.raises(bz.InputError, match="by row"):
+        density.loglikelihood([0.3], [0])
