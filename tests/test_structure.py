@@ -47,6 +47,7 @@ def questions(source):
 
 def test_nothing_outside_models_asks_which_kind_of_model_it_has():
     files = [file for file in PACKAGE.rglob("*.py") if not file.is_relative_to(PACKAGE / "models")]
+    files.remove(PACKAGE / "studies/common/first_release.py")  # a table of 0.1.0's defaults, by option
     found = {str(file.relative_to(PACKAGE)): questions(file.read_text(encoding="utf-8")) for file in files}
     assert {name: lines for name, lines in found.items() if lines} == {}
 

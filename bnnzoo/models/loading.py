@@ -15,6 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from bnnzoo.data.encoder import Encoder
+from bnnzoo.data.scaling import Scaling
 from bnnzoo.data.target import Labels
 from bnnzoo.evaluation.diagnostics import Diagnostics
 from bnnzoo.inference.core.result import Report
@@ -22,7 +23,6 @@ from bnnzoo.models.archive import keras_file
 from bnnzoo.models.archive.format import FORMAT, VERSION, migrated, probe
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.rows import Rows
-from bnnzoo.models.fitting.scaling import Scaling
 from bnnzoo.models.likelihoods.protocol import Likelihood, Units
 from bnnzoo.models.model import Model, as_model
 from bnnzoo.models.networks.keras_features import KerasFeatures

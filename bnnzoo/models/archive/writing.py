@@ -16,7 +16,7 @@ from bnnzoo import __version__
 from bnnzoo.inference.core.result import Report
 from bnnzoo.models.archive import keras_file
 from bnnzoo.models.archive.format import FORMAT, VERSION, probe
-from bnnzoo.models.fitting.record import FitRecord
+from bnnzoo.models.fitting.record import PosteriorRecord
 from bnnzoo.models.fitting.rows import Rows
 from bnnzoo.models.networks.layers import DenseFeatures
 from bnnzoo.runtime import files
@@ -26,7 +26,7 @@ from bnnzoo.runtime.spec import shareable
 _LIBRARIES = ("pymc", "pytensor", "jax", "blackjax", "keras", "arviz", "numpy")
 
 
-def save(fit: FitRecord, members: Sequence[FitRecord], path: str | os.PathLike[str]) -> None:
+def save(fit: PosteriorRecord, members: Sequence[PosteriorRecord], path: str | os.PathLike[str]) -> None:
     """Write the archive, whole or not at all."""
     files.check_target(path, files.MODEL)
     with files.atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
@@ -63,7 +63,7 @@ def _write_rows(archive: zipfile.ZipFile, rows: Rows) -> dict[str, Any]:
     }
 
 
-def _write_member(archive: zipfile.ZipFile, folder: str, member: FitRecord) -> dict[str, Any]:
+def _write_member(archive: zipfile.ZipFile, folder: str, member: PosteriorRecord) -> dict[str, Any]:
     design, extractor = member.design, member.design.extractor
     arrays, features = {"used": design.used}, None
     if design.head:

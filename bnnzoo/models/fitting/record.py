@@ -12,7 +12,7 @@ from bnnzoo.runtime.settings import HasParts
 
 
 @dataclass(frozen=True, eq=False)
-class FitRecord:
+class PosteriorRecord:
     """The attributes of a `Posterior`. A pooled fit has the `design` and `idata` of its first member."""
 
     model: HasParts

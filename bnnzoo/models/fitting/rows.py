@@ -8,8 +8,8 @@ import numpy as np
 
 from bnnzoo.data.dataset import encode
 from bnnzoo.data.encoder import Encoder
+from bnnzoo.data.scaling import Scaling
 from bnnzoo.data.target import Labels, as_counts, as_numbers, as_series, note_coded_classes
-from bnnzoo.models.fitting.scaling import Scaling
 from bnnzoo.models.likelihoods.bernoulli import Bernoulli
 from bnnzoo.models.likelihoods.categorical import Categorical
 from bnnzoo.models.likelihoods.gaussian import Gaussian

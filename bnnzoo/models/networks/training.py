@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bnnzoo.models.fitting.scaling import Scaling
+from bnnzoo.data.scaling import Scaling
 from bnnzoo.models.likelihoods.protocol import Likelihood, member
 from bnnzoo.models.networks.keras_features import trunk_of
 from bnnzoo.models.networks.layers import Layer

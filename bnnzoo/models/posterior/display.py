@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from html import escape
 
 from bnnzoo.models.fitting.dense import Linear
-from bnnzoo.models.fitting.record import FitRecord
+from bnnzoo.models.fitting.record import PosteriorRecord
 from bnnzoo.models.posterior.draws import Draws
 
 
@@ -22,7 +22,7 @@ def html(facts: Mapping[str, str]) -> str:
     return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>'
 
 
-def facts_of(fit: FitRecord, draws: Draws, backend: str) -> dict[str, str]:
+def facts_of(fit: PosteriorRecord, draws: Draws, backend: str) -> dict[str, str]:
     """What is shown of a fit, line by line."""
     design = fit.design
     rows, used = design.rows, len(design.used)

@@ -9,7 +9,7 @@ import xarray as xr
 from bnnzoo.inference.core.result import Report, labelled
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.pymc_model import build_model, draw_prior, model_data
-from bnnzoo.models.fitting.record import FitRecord
+from bnnzoo.models.fitting.record import PosteriorRecord
 from bnnzoo.models.posterior.draws import Draws, log_likelihood, noise_seed
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.errors import ConvergenceWarning, InputError, warn
@@ -30,7 +30,7 @@ def prior_tree(model: HasParts, design: Design, draws: int, seed: int) -> xr.Dat
     return Report(_PRIOR, "independent", exact=False).attach(tree)
 
 
-def with_groups(fit: FitRecord, names: Sequence[str], seed: int | None) -> xr.DataTree:
+def with_groups(fit: PosteriorRecord, names: Sequence[str], seed: int | None) -> xr.DataTree:
     """What `Posterior.with_groups` returns."""
     for name in names:
         checks.choice("group", name, GROUPS)

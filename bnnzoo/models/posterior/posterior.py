@@ -19,7 +19,7 @@ from bnnzoo.inference.core.cost import Cost
 from bnnzoo.inference.core.result import Report
 from bnnzoo.models.archive import writing
 from bnnzoo.models.fitting.design import Design
-from bnnzoo.models.fitting.record import FitRecord
+from bnnzoo.models.fitting.record import PosteriorRecord
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.posterior import display, groups, inclusion, intervals
 from bnnzoo.models.posterior.draws import Draws, log_likelihood, noise_seed
@@ -234,8 +234,8 @@ class Posterior:
     def _repr_html_(self) -> str:
         return display.html(display.facts_of(self._record(), self.draws, self.backend))
 
-    def _record(self) -> FitRecord:
-        return FitRecord(
+    def _record(self) -> PosteriorRecord:
+        return PosteriorRecord(
             self.model, self.design, self._idata, self.seed, self.timings, self.history, self.diagnostics
         )
 
