@@ -13,7 +13,7 @@ from pytensor.compile.ops import wrap_py
 
 import bnnzoo as bz
 from bnnzoo.inference.core.density import Density
-from bnnzoo.inference.core.result import to_tree
+from bnnzoo.inference.core.result import Report, to_tree
 from bnnzoo.inference.target import Target
 from tests import exact
 from tests.inference.test_distributions import assert_density_is_pymcs
@@ -285,3 +285,4 @@ def test_the_stock_nuts_gives_the_exact_answer_where_jax_has_no_gradient():
         pm.Potential("tilt", pt.log(pt.betainc(pm.Exponential("a", 1.0), 1.0, np.exp(-1))))  # exp(-a)
     tree = bz.NUTS(engine="pymc", target_accept=0.9).run(model, seed=1)
     exact.assert_moments(tree["posterior"]["a"].values, 0.5, 0.5)
+    assert Report.of(tree).settings["tune"] > 0

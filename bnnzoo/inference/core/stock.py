@@ -86,14 +86,13 @@ def sample(target: Target, seed: int, method: str, chains: int, **options: Any) 
     stats = tree["sample_stats"].to_dataset()
     kept = xr.DataTree.from_dict({"posterior": tree["posterior"].to_dataset(), "sample_stats": stats})
     label = f"{method} (pm.sample, {variant})"
-    settings: dict[str, float] = {
-        "draws": _DRAWS,
-        "tune": 400 if variant == "nutpie" else 1_000,
+    settings = {
+        "draws": sizes["draw"],
+        "tune": int(tree["posterior"].attrs["tuning_steps"]),
         "chains": chains,
     }
     if method == "NUTS":
-        settings["target_accept"] = 0.8
-    settings |= {name: options[name] for name in settings if name in options}
+        settings["target_accept"] = options.get("target_accept", 0.8)
     return Report(label, "markov", seconds=watch.seconds, seed=seed, settings=settings).attach(kept)
 
 
