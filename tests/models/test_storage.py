@@ -175,3 +175,14 @@ def test_saving_never_replaces_a_file_of_another_kind(fits, tmp_path):
     with pytest.raises(bz.InputError, match="not a bnnzoo model"):
         fits["bootstrap"].save(table)
     assert table.read_text() == "x,y\n1,2\n"
+
+
+def test_a_version_2_file_holds_every_option_the_settings_and_the_cost():
+    file = FIXTURES / "model-v2" / "last-layer.bnn"
+    with zipfile.ZipFile(file) as archive:
+        manifest = json.loads(archive.read("model.json"))
+    fit, (member,) = bz.load(file), manifest["members"]
+    assert manifest["model"]["options"]["split"] == 0.5
+    assert member["settings"] == fit.settings
+    assert fit.settings["target_accept"] > 0
+    assert member["cost"]["gradients"] == fit.cost.gradients > 2 * (100 + 30)
