@@ -1,0 +1,1 @@
+"""Reference posteriors: making and certifying one, storing it, and those that are shipped."""

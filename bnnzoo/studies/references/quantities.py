@@ -1,0 +1,162 @@
+"""What a reference describes: the link at stated points, or a PyMC model's free variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import xarray as xr
+from scipy.spatial import KDTree
+
+from bnnzoo.data.encoder import Encoded
+from bnnzoo.models.fitting.rows import Rows
+from bnnzoo.models.likelihoods.protocol import member
+from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+type Fit = Posterior | xr.DataTree
+
+_NEIGHBOUR = 5
+_MOST_ROWS = 1_000  # whose neighbours set the scale of a gap
+
+
+@dataclass(frozen=True, eq=False)
+class LinkAtPoints:
+    """The link in the user's units. With several classes it is each point's centred logits, side by side."""
+
+    rows: Rows
+    points: np.ndarray
+    inside: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows, points: Any = None) -> Self:
+        """At the user's points, or by default at those where a fit's convergence is judged."""
+        if points is None:
+            chosen = np.random.default_rng(0).choice(len(rows.y), min(len(rows.y), 50), replace=False)
+            return cls(rows, rows.X[chosen], np.ones(len(chosen), bool))
+        encoded = np.asarray(rows.encoder.transform(points))
+        return cls(rows, encoded, within_data(rows.X, encoded))
+
+    @property
+    def outputs(self) -> int:
+        """How many quantities each point has."""
+        return self.rows.outputs if self.rows.task == "classes" else 1
+
+    def labels(self) -> list[str]:
+        """A name for each quantity."""
+        points = [f"point {i}" for i in range(len(self.points))]
+        if self.outputs == 1:
+            return points
+        return [f"{point}, class {name}" for point in points for name in self.rows.output_names]
+
+    def values(self, fit: Fit) -> np.ndarray:
+        """A fit's draws of the quantities, shape (chain, draw, quantities)."""
+        if not isinstance(fit, Posterior):
+            raise InputError(
+                f"This reference describes a function, so it takes a Posterior, not {type(fit).__name__}. "
+                "For draws made elsewhere, call reference.prepared.posterior(idata)."
+            )
+        ours, theirs = self.rows, fit.design.rows
+        if (theirs.task, theirs.encoder.shape) != (ours.task, ours.encoder.shape) or (
+            ours.labels and not np.array_equal(ours.labels.values, fit.classes)  # type: ignore[arg-type]
+        ):
+            raise InputError("This fit has other inputs, or another kind of y, than the reference.")
+        link = fit.function(self.points.view(Encoded), "link").values
+        if self.outputs > 1:
+            link = link - link.mean(-1, keepdims=True)
+        return link.reshape(*link.shape[:2], -1)
+
+    def checked(self, fit: Fit) -> np.ndarray:
+        """What a certificate covers: `values`, and the likelihood's own parameters, such as the noise."""
+        values = self.values(fit)
+        assert isinstance(fit, Posterior)
+        names = member(self.rows.likelihood, "estimate")(np.ones(2), self.rows.units)
+        own = [fit.draws.parameters[name] for name in names if name in fit.draws.parameters]
+        return np.concatenate([values, *(draws.reshape(*values.shape[:2], 1) for draws in own)], axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class FreeVariables:
+    """The entries of a PyMC model's free variables, less those that a constraint fixes.
+
+    Attributes
+    ----------
+    shapes
+        Each variable's shape, by name.
+    varying
+        For each entry, whether it is kept.
+    """
+
+    shapes: dict[str, tuple[int, ...]]
+    varying: np.ndarray
+    outputs = 1
+
+    @classmethod
+    def of(cls, model: pm.Model, tree: xr.DataTree) -> Self:
+        """From a model and some draws of it."""
+        shapes = {rv.name: _variable(tree, rv.name).shape[2:] for rv in model.free_RVs}
+        values = _side_by_side(tree, shapes)
+        fixed = np.ptp(values, axis=(0, 1)) <= 1e-14 * np.abs(values).max(axis=(0, 1))
+        return cls(shapes, ~fixed | fixed.all())
+
+    @property
+    def points(self) -> np.ndarray:
+        """The entries' names, such as "beta[2]"."""
+        return np.array(self.labels())
+
+    @property
+    def inside(self) -> np.ndarray:
+        """True for every entry."""
+        return np.ones(self.varying.sum(), bool)
+
+    def labels(self) -> list[str]:
+        """A name for each quantity."""
+        every = [
+            f"{name}{list(at) if at else ''}"
+            for name, shape in self.shapes.items()
+            for at in np.ndindex(shape)
+        ]
+        return [label for label, kept in zip(every, self.varying, strict=True) if kept]
+
+    def values(self, fit: Fit) -> np.ndarray:
+        """A fit's draws of the quantities, shape (chain, draw, quantities)."""
+        return _side_by_side(fit, self.shapes)[..., self.varying]
+
+    def checked(self, fit: Fit) -> np.ndarray:
+        """What a certificate covers."""
+        return self.values(fit)
+
+
+def within_data(X: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Which points lie in every input's range, and in no gap.
+
+    A point is in a gap if its nearest row is further than the fifth neighbour is for 95% of the rows.
+    """
+    X, points = X.reshape(len(X), -1), points.reshape(len(points), -1)
+    low, high = X.min(0), X.max(0)
+    unit = np.where(high > low, high - low, 1.0)
+    distinct = np.unique(X / unit, axis=0)
+    tree, some = KDTree(distinct), distinct[:: -(-len(distinct) // _MOST_ROWS)]
+    reach = np.quantile(tree.query(some, [min(_NEIGHBOUR + 1, len(distinct))])[0], 0.95)
+    slack = 1e-9 * unit
+    return np.all((points >= low - slack) & (points <= high + slack), axis=1) & (
+        tree.query(points / unit)[0] <= reach
+    )
+
+
+def _variable(tree: Fit, name: str) -> np.ndarray:
+    if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children or name not in tree["posterior"]:
+        raise InputError(f"The draws must be an xarray.DataTree whose posterior group holds {name!r}.")
+    return tree["posterior"][name].transpose("chain", "draw", ...).values
+
+
+def _side_by_side(tree: Fit, shapes: dict[str, tuple[int, ...]]) -> np.ndarray:
+    arrays = {name: _variable(tree, name) for name in shapes}
+    for name, array in arrays.items():
+        if array.shape[2:] != shapes[name]:
+            raise InputError(f"A draw of {name!r} must have shape {shapes[name]}, not {array.shape[2:]}.")
+    return np.concatenate([array.reshape(*array.shape[:2], -1) for array in arrays.values()], -1, dtype=float)
