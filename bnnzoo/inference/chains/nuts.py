@@ -39,7 +39,9 @@ class NUTSEngine(Engine):
             "tree_depth": info.num_trajectory_expansions,
         }
         own = step_size.updated(state.own, controls, info.acceptance_rate)
-        return ChainState(*new, own, stats), Tally(info.num_integration_steps)
+        return ChainState(new.position, new.logdensity, new.logdensity_grad, own, stats), Tally(
+            info.num_integration_steps
+        )
 
     def first_step(self, size: int, curved: bool) -> float:
         return size**-0.25 * (1.0 if curved else 0.1)
