@@ -13,6 +13,7 @@ from .inference.laplace import Laplace as Laplace
 from .inference.mclmc import MCLMC as MCLMC
 from .inference.metropolis import Metropolis as Metropolis
 from .inference.nuts import NUTS as NUTS
+from .inference.smc import SMC as SMC
 from .models.balls import bias_aware_ball as bias_aware_ball
 from .models.balls import credible_ball as credible_ball
 from .models.cross_fit import CrossFit as CrossFit

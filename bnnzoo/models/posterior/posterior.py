@@ -124,6 +124,21 @@ class Posterior:
         """ADVI's ELBO by epoch, or by iteration where it ran without noise; None for other backends."""
         return self._idata["variational"]["elbo"].to_pandas() if "variational" in self._idata else None
 
+    @property
+    def log_evidence(self) -> float | None:
+        """`SMC`'s log marginal likelihood of y in the user's units, on the rows that PyMC saw, or None."""
+        if self.log_evidence_error is None:
+            return None
+        rows = self.design.rows
+        jacobian = len(self.design.used) * np.log(rows.units.scale) if rows.task == "real" else 0.0
+        return float(self._idata.attrs["log_evidence"] - jacobian)
+
+    @property
+    def log_evidence_error(self) -> float | None:
+        """The standard error of `log_evidence`, from independent runs. Only a cross-fit's members have one."""
+        error = self._idata.attrs.get("log_evidence_error")
+        return None if error is None or len(self.members) > 1 else float(error)
+
     def function(self, X: Any, scale: str = "response") -> xr.DataArray:
         """Draws of E[y given x], with dims (chain, draw, obs), plus class for a Categorical likelihood.
 

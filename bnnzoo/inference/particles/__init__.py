@@ -1,0 +1,1 @@
+"""Sequential Monte Carlo: draws from the prior, the moves, and the tempering."""

@@ -1,0 +1,113 @@
+"""Moving particles by Hamiltonian Monte Carlo at one temperature."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import blackjax
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bnnzoo.inference.core.density import Density
+from bnnzoo.inference.core.gaussian import stretch
+from bnnzoo.inference.core.graph import Data, Graph
+from bnnzoo.runtime.compiled import random_key
+from bnnzoo.runtime.threads import checkpoint, parallel_map
+
+_JITTER = (0.25, 1.25)  # of the step size, so that no path is periodic and narrow places are reached
+MEAN_JITTER = sum(_JITTER) / 2
+_BATCH_CELLS = 1 << 17  # particles × rows × width that move together
+_BATCHES = (64, 16, 4, 1)  # few, since each is compiled
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One temperature, and the `moves` trajectories of `steps` steps that each particle takes there.
+
+    `root` is the preconditioner, as in `Gaussian`.
+    """
+
+    power: float
+    root: np.ndarray
+    step_size: float
+    steps: int
+    moves: int
+
+    @property
+    def gradients(self) -> int:
+        """What it costs for one particle."""
+        return 1 + self.steps * self.moves
+
+
+class Moved(NamedTuple):
+    """Particles after their moves, with the tempered gradient in whitened coordinates."""
+
+    points: Any
+    loglikelihood: Any
+    lp: Any
+    pulled: Any
+    acceptance: Any
+
+
+def move(density: Density, points: np.ndarray, stage: Stage, seed: int) -> Moved:
+    """Move (particles, size), in pieces that are short enough for Ctrl-C."""
+    most = max(_BATCH_CELLS // max(density.rows * density.width, 1), 1)
+    batch = next(size for size in _BATCHES if size <= most and len(points) % size == 0)
+    density.meter.add(gradients=len(points) * stage.gradients, densities=len(points))
+    settings = (stage.power, stage.root, stage.step_size, stage.steps, stage.moves)
+
+    def piece(first: int) -> Moved:
+        checkpoint()
+        return density.call(_move, points[first : first + batch], random_key(seed, first), *settings)
+
+    pieces = parallel_map(piece, range(0, len(points), batch))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+
+
+def loglikelihoods(density: Density, points: np.ndarray) -> np.ndarray:
+    """The log-likelihood at each of (particles, size), and −inf where it is undefined."""
+    density.meter.add(densities=len(points))
+    return density.call(_loglikelihoods, points)
+
+
+def _loglikelihoods(graph: Graph, points: jax.Array, data: Data) -> jax.Array:
+    return _defined(jax.lax.map(lambda theta: graph.terms(theta, data)[1], points))
+
+
+def _defined(value: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isnan(value), -jnp.inf, value)
+
+
+def _move(
+    graph: Graph,
+    points: jax.Array,
+    key: jax.Array,
+    power: jax.Array,
+    root: jax.Array,
+    step_size: jax.Array,
+    steps: jax.Array,
+    moves: jax.Array,
+    data: Data,
+) -> Moved:
+    kernel, metric = blackjax.hmc.build_kernel(), jnp.ones(graph.size, points.dtype)
+
+    def particle(origin: jax.Array, own_key: jax.Array) -> Moved:
+        def tempered(z: jax.Array) -> jax.Array:
+            prior, likelihood = graph.terms(origin + stretch(root, z), data)
+            return _defined(prior + power * likelihood)
+
+        def trajectory(i: jax.Array, carry: tuple) -> tuple:
+            state, accepted = carry
+            jitter_key, step_key = jax.random.split(jax.random.fold_in(own_key, i))
+            size = step_size * jax.random.uniform(jitter_key, (), points.dtype, *_JITTER)
+            state, info = kernel(step_key, state, tempered, size, metric, steps)
+            return state, accepted + info.acceptance_rate
+
+        start = blackjax.hmc.init(jnp.zeros_like(origin), tempered), jnp.zeros((), points.dtype)
+        state, accepted = jax.lax.fori_loop(0, moves, trajectory, start)
+        point = origin + stretch(root, state.position)
+        prior, likelihood = graph.terms(point, data)
+        return Moved(point, _defined(likelihood), prior + likelihood, state.logdensity_grad, accepted / moves)
+
+    keys = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), len(points))
+    return jax.vmap(particle)(points, keys)
