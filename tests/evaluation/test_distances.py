@@ -61,7 +61,8 @@ def test_draws_shifted_by_a_fifth_of_an_sd_stand_out(floor):
 def test_only_the_joint_distances_see_draws_shuffled_between_points(floor):
     found = distances(np.random.default_rng(0).permuted(DRAWS, axis=0), REFERENCE)
     kept = distances(DRAWS, REFERENCE)
-    assert found["energy"] > 8 * max(floor["energy"], kept["energy"])
+    assert found["energy"] > 10 * floor["energy"]
+    assert kept["energy"] < 3 * floor["energy"]
     for name in ("squared_bias", "mean_shift", "sd_ratio", "wasserstein", "interval_mass"):
         assert found[name] == pytest.approx(kept[name])
 
