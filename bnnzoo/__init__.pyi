@@ -13,10 +13,15 @@ from .inference.laplace import Laplace as Laplace
 from .inference.mclmc import MCLMC as MCLMC
 from .inference.metropolis import Metropolis as Metropolis
 from .inference.nuts import NUTS as NUTS
+from .inference.pathfinder import Pathfinder as Pathfinder
+from .inference.sghmc import SGHMC as SGHMC
+from .inference.sgld import SGLD as SGLD
 from .inference.smc import SMC as SMC
+from .inference.swag import SWAG as SWAG
 from .models.balls import bias_aware_ball as bias_aware_ball
 from .models.balls import credible_ball as credible_ball
 from .models.cross_fit import CrossFit as CrossFit
+from .models.dropout import MCDropout as MCDropout
 from .models.ensembles import Bootstrap as Bootstrap
 from .models.ensembles import DeepEnsemble as DeepEnsemble
 from .models.full_network import FullNetwork as FullNetwork

@@ -19,6 +19,8 @@ from bnnzoo.runtime.seeds import derive
 if TYPE_CHECKING:
     import xarray as xr
 
+LINEARIZATION = "linearization"
+"""The group of a result that holds the variables at which its link is linearised."""
 _NO_MODE = "Laplace needs a smooth mode, and there is none here: {}. Use NUTS() or Metropolis()."
 
 
@@ -34,6 +36,10 @@ class Laplace(TargetBackend):
     ----------
     draws
         The number of independent draws.
+    linearized
+        Linearise the network at its mode, and predict with that linear model (Immer, Korzepa and Bauer
+        2021). The precision is then the Gauss-Newton matrix, and a learned noise maximises the evidence.
+        A plain PyMC model names no link, and so gets the ordinary approximation.
     budget
         The most gradients to spend on finding the mode and its curvature.
     """
@@ -41,10 +47,12 @@ class Laplace(TargetBackend):
     name: ClassVar[str] = "laplace"
 
     draws: int = 4_000
+    linearized: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check(checks.count, "draws")
+        self._check(checks.choice, "linearized", choices=(False, True))
 
     def check_size(self, parameters: int) -> None:
         refuse_above(MAX_DENSE, parameters, "Laplace")
@@ -57,6 +65,8 @@ class Laplace(TargetBackend):
 
         if target.rough:
             raise InputError(_NO_MODE.format(target.rough))
+        if self.linearized and target.opened:
+            return self._linearized(target, seed)
         watch, problems = Stopwatch(), []
         with watch.stage("tune"):
             density = Density(replace(target.cheapest(), single=False), 1, self._meter())
@@ -101,6 +111,33 @@ class Laplace(TargetBackend):
                 "below what the approximation supposes. Use NUTS() or Metropolis()."
             )
         cost, settings = density.meter.cost(), self._settings()
+        notes = ["A plain PyMC model names no link, so nothing was linearised."] * self.linearized
         return Report(
-            "Laplace", "independent", problems, (), watch.seconds, seed, False, cost, settings
+            "Laplace", "independent", problems, notes, watch.seconds, seed, False, cost, settings
+        ).attach(tree)
+
+    def _linearized(self, target: Target, seed: int) -> xr.DataTree:
+        from bnnzoo.inference.core.density import Density
+        from bnnzoo.inference.core.gauss_newton import linearize
+        from bnnzoo.inference.core.result import Report, to_tree
+
+        watch, problems = Stopwatch(), []
+        with watch.stage("tune"):
+            density = Density(replace(target, single=False), 1, self._meter())
+            self.check_size(density.size)
+            found = linearize(density)
+        with watch.stage("sample"):
+            z = np.random.default_rng(derive(seed, "laplace")).standard_normal((self.draws, density.size))
+            tree = to_tree(density, found.gaussian.place(z)[None], {})
+            point = to_tree(density, found.point[None, None], {})["posterior"].to_dataset()
+            tree[LINEARIZATION] = point.isel(chain=0, draw=0, drop=True).drop_attrs()
+        density.meter.check()
+        if not found.distance < 1:
+            problems.append(
+                f"The search for the mode stopped about {found.distance:.2g} posterior SDs short of it in "
+                "each weight. Raise any budget, or use NUTS()."
+            )
+        cost, settings = density.meter.cost(), self._settings()
+        return Report(
+            "Laplace (linearised)", "independent", problems, (), watch.seconds, seed, False, cost, settings
         ).attach(tree)

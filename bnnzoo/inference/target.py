@@ -56,6 +56,8 @@ class Target:
         The prior's spike-and-slab form.
     reduced
         An equivalent target that is cheaper, such as one on sufficient statistics.
+    opened
+        The same target with its link as the variable "link", to which the data "link_shift" are then added.
     rough
         Why the density has no smooth mode, if it has none.
     multimodal
@@ -81,6 +83,7 @@ class Target:
     single: bool = False
     monitor: Callable[[float, xr.DataTree], None] | None = None
     given: bool = False
+    opened: Callable[[], Target] | None = None
 
     def cheapest(self) -> Target:
         """The reduced target if there is one."""

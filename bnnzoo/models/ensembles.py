@@ -1,6 +1,6 @@
 """Baselines in which each trained network is one draw."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -31,23 +31,41 @@ from bnnzoo.runtime.threads import one_blas_thread, parallel_map
 
 
 @dataclass(frozen=True, repr=False)
-class _Ensemble(Spec, BaseModel):
+class TrainedBaseline(Spec, BaseModel):
+    """A model whose draws come from training alone, which is therefore its whole cost."""
+
     takes_backend: ClassVar[bool] = False
-    resample: ClassVar[bool]
 
     network: MLP = MLP()  # noqa: RUF009
     _: KW_ONLY
-    members: int = 5
     likelihood: Likelihood | None = None
     standardize: bool = True
+    budget: int | None = None
 
     def __post_init__(self) -> None:
         check_mlp(self, self.network)
         check_parts(self.parts())
-        self._check(checks.count, "members")
+        if isinstance(self.budget, float) and self.budget.is_integer():
+            self._set("budget", int(self.budget))
+        self._check(checks.count, "budget")
 
     def architecture(self) -> Architecture:
         return dense(self.network)
+
+    def _passes(self, networks: int) -> float:
+        """What each of that many networks may take from the budget."""
+        return (self.budget or np.inf) / networks
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class _Ensemble(TrainedBaseline):
+    resample: ClassVar[bool]
+
+    members: int = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check(checks.count, "members")
 
     def prepare(
         self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
@@ -65,19 +83,30 @@ class _Ensemble(Spec, BaseModel):
 
             def train(index: int) -> Start:
                 own = seeds.derive(root, "member", index)
-                network = trained_start(self.network, task, rows.units, own, resample=resample)
+                network = trained_start(
+                    self.network, task, rows.units, own, resample=resample, passes=self._passes(self.members)
+                )
                 shown.update()
                 return network
 
             networks = parallel_map(train, range(self.members))
-        return _TrainedEnsemble(self, design, networks, root, watch.seconds)
+        draws: list[dict[str, Any]] = [{**network.weights, **network.parameters} for network in networks]
+        values = {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
+        label = f"{self.members} trained network{'s' * (self.members > 1)}"
+        passes, settings = sum(network.passes for network in networks), {"budget": self.budget}
+        return TrainedDraws(self, design, values, label, passes, settings, root, watch.seconds)
 
 
 @dataclass(eq=False, repr=False)
-class _TrainedEnsemble(PreparedModel):
-    model: _Ensemble
+class TrainedDraws(PreparedModel):
+    """A baseline's draws, with their name, the passes that their training took, and what it chose."""
+
+    model: TrainedBaseline
     design: Design
-    networks: Sequence[Start]
+    values: Mapping[str, np.ndarray]
+    label: str
+    passes: float
+    settings: Mapping[str, Any]
     seed: int
     timings: dict[str, float]
 
@@ -92,19 +121,18 @@ class _TrainedEnsemble(PreparedModel):
         self.model.check_inference(inference)
         if monitor:
             raise InputError("monitor records ADVI's progress by epoch, so an ensemble cannot honour it.")
-        design, count = self.design, len(self.networks)
-        draws: list[dict[str, Any]] = [{**network.weights, **network.parameters} for network in self.networks]
-        values = {name: np.stack([draw[name] for draw in draws])[None] for name in draws[0]}
+        design, values = self.design, {name: draws[None] for name, draws in self.values.items()}
         if "sigma" in values:
             values["noise"] = values["sigma"] * design.rows.units.scale
         dims = {block.name: block.dims for block in design.blocks()}
         tree = xr.DataTree.from_dict({"posterior": labelled(values, dims, design.coords())})
         report = Report(
-            f"{count} trained network{'s' * (count > 1)}",
+            self.label,
             "independent",
             notes=["The draws are trained networks, not a posterior."],
             exact=False,
-            cost=Cost(0.0, 0.0, sum(network.passes for network in self.networks)),
+            cost=Cost(0.0, 0.0, self.passes),
+            settings=self.settings,
         )
         fit = Posterior(self.model, design, report.attach(tree), seed=self.seed, timings=self.timings)
         return announce(judged(fit))
@@ -120,6 +148,8 @@ class DeepEnsemble(_Ensemble):
         As for `FullNetwork`. A member's noise is estimated on rows that it was not trained on, if any.
     members
         The number of networks.
+    budget
+        The most passes over the rows for training all members. Each then trains for fewer steps.
     """
 
     name: ClassVar[str] = "deep-ensemble"
@@ -132,7 +162,7 @@ class Bootstrap(_Ensemble):
 
     Parameters
     ----------
-    network, likelihood, standardize
+    network, likelihood, standardize, budget
         As for `DeepEnsemble`.
     members
         The number of networks. A single one is the plain network, trained on the rows as they are.

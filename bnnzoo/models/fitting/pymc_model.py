@@ -69,6 +69,8 @@ def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) ->
             weights = {b.name: pt.specify_shape(weights[b.name], b.shape) for b in design.blocks()}
         link = design.architecture.link(weights, inputs, pt)
         _check_link(design, link.ndim)
+        if "link_shift" in held:
+            link = pm.Deterministic("link", link) + held["link_shift"]
         if summary:
             likelihood.observe_summary(link, held["y_data"], scales, held["stands_for"])  # type: ignore[attr-defined]
         else:

@@ -64,10 +64,16 @@ def linear_start(task: TrainingSet, units: Units) -> Start:
 
 
 def trained_start(
-    network: MLP, task: TrainingSet, units: Units, seed: int, *, resample: bool = False
+    network: MLP,
+    task: TrainingSet,
+    units: Units,
+    seed: int,
+    *,
+    resample: bool = False,
+    passes: float = np.inf,
 ) -> Start:
     """A trained network. Its noise comes from rows that it was not trained on, where there are any."""
-    schedule = task.schedule(network, seed, resample)
+    schedule = task.schedule(network, seed, resample).within(passes)
     layers = train_mlp(network, task, schedule, False)
     rows = np.setdiff1d(np.arange(len(task.y)), schedule.training)
     rows = rows if len(rows) >= 5 else schedule.training

@@ -62,6 +62,11 @@ def make_target(
         multimodal=architecture.multimodal,
         single=architecture.multimodal and ours and _fits_in_32_bits(task, design.rows.units.scale),
     )
+    shifted = data | {
+        "link_shift": np.zeros((len(task.y), task.outputs) if task.outputs > 1 else len(task.y))
+    }
+    opened = replace(target, build=partial(build_model, design, prior, shifted), data=shifted)
+    target = replace(target, opened=lambda: opened)
     if type(likelihood) is Bernoulli and linear:
         same = data | {"ones": np.array(1.0), "stands_for": np.array(1.0)}
         return replace(

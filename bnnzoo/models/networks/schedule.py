@@ -1,17 +1,20 @@
 """Which rows a network trains on, for how long, and at what rate."""
 
+import math
 from bisect import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bnnzoo.data.splits import split_rows
+from bnnzoo.inference.core.cost import BudgetError
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.runtime.seeds import derive
 
 _FEWEST_TO_VALIDATE = 60
 _MOST_VALIDATION = 10_000
 _FEWEST_STEPS = 3_000
+_FEWEST_AFFORDED = 20
 _DECAY = 0.1  # over the number of rows, so that the penalty acts as a weak prior
 
 
@@ -42,6 +45,8 @@ class Schedule:
         Positions of the rows that are trained on, and of those that choose the best weights.
     decay
         The weight of the penalty `½ Σ w²` beside the mean loss.
+    dropout
+        The chance that a hidden unit of an `MLP` is dropped.
     """
 
     training: np.ndarray
@@ -52,11 +57,23 @@ class Schedule:
     cosine: bool
     decay: float
     seed: int
+    dropout: float = 0.0
 
     @property
     def passes(self) -> float:
         """The gradients that the run takes, in passes over all its rows, those for validation included."""
         return self.steps * self.batch / (len(self.training) + len(self.validation))
+
+    def within(self, passes: float) -> "Schedule":
+        """The same run with fewer steps, if it would take more than `passes`."""
+        if self.passes <= passes:
+            return self
+        steps = math.floor(self.steps * passes / self.passes)
+        if steps < min(_FEWEST_AFFORDED, self.steps):
+            raise BudgetError(
+                f"The budget is too small: it leaves each network {steps} steps of training. Raise budget."
+            )
+        return replace(self, steps=steps)
 
     def batches(self) -> Batches:
         """The run's minibatches."""

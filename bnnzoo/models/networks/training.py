@@ -56,7 +56,9 @@ def train_mlp(network: MLP, task: TrainingSet, schedule: Schedule, progress: boo
     likelihood: Any = task.likelihood
     build = _mlp_trainer if shareable(likelihood) else _mlp_trainer.__wrapped__
     with compiling():
-        trainer = build(MLP(network.hidden, network.activation), X.shape[1], task.outputs, likelihood)
+        trainer = build(
+            MLP(network.hidden, network.activation), X.shape[1], task.outputs, likelihood, schedule.dropout
+        )
     start = _first_weights(network, X, member(likelihood, "baseline")(y, task.outputs), schedule.seed)
     trained, _ = trainer.train(start, X, y, schedule, progress)
 
@@ -98,11 +100,11 @@ def train_built(
 
 
 @lru_cache(maxsize=32)
-def _mlp_trainer(network: MLP, inputs: int, outputs: int, likelihood: Likelihood) -> Any:
+def _mlp_trainer(network: MLP, inputs: int, outputs: int, likelihood: Likelihood, dropout: float) -> Any:
     with keras_scope():
         from bnnzoo.models.networks.loop import trainer_for
 
-        return trainer_for(network.keras_model(inputs, outputs), member(likelihood, "loss"))
+        return trainer_for(network.keras_model(inputs, outputs, dropout=dropout), member(likelihood, "loss"))
 
 
 def _first_weights(network: MLP, X: np.ndarray, baseline: np.ndarray, seed: int) -> list[np.ndarray]:

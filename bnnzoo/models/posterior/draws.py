@@ -9,6 +9,7 @@ import xarray as xr
 
 from bnnzoo.models.fitting.architecture import Weights
 from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.linearized import as_predicting
 from bnnzoo.models.fitting.rows import Rows
 from bnnzoo.runtime import limits, seeds
 from bnnzoo.runtime.errors import FitError, InputError
@@ -49,7 +50,7 @@ class Draws:
                 )
         scalars = {name: array[:, None] for name, array in values.items() if array.ndim == 1}
         weights = {block.name: values[block.name] for block in design.blocks()}
-        return cls(((design, weights),), scalars, idata["posterior"].sizes["chain"])
+        return cls(((as_predicting(design, idata), weights),), scalars, idata["posterior"].sizes["chain"])
 
     @classmethod
     def pooled(cls, members: Sequence[Self]) -> Self:

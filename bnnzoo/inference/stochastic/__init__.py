@@ -1,0 +1,1 @@
+"""Chains that follow noisy gradients, with no accept step."""

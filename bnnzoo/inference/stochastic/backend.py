@@ -1,0 +1,106 @@
+"""The base of the stochastic-gradient samplers."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from bnnzoo.inference.chains.backend import ChainBackend, Terrain
+from bnnzoo.inference.target import Target
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.clock import compiling
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from tqdm import tqdm
+
+    from bnnzoo.inference.chains.sampler import Sampler, Saved
+    from bnnzoo.inference.core.density import Density
+    from bnnzoo.inference.core.geometry import Geometry
+    from bnnzoo.inference.core.result import Kind, Report
+    from bnnzoo.inference.stochastic.chains import StochasticChains
+
+_SMALLEST_BATCH, _LARGEST_BATCH = 32, 256
+_DRAWS_A_CYCLE = 5
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class StochasticBackend(ChainBackend):
+    """Runs on every row's own term, never on sufficient statistics. A subclass gives the friction."""
+
+    defaults: ClassVar[dict[Terrain, dict[str, Any]]] = {
+        "smooth": {"draws": 1_000, "thin": 20},
+        "modeless": {"draws": 1_000, "thin": 50},
+        "rough": {"draws": 1_000, "thin": 50},
+        "network": {"draws": 250, "thin": 200},
+    }
+
+    step_size: float | None = None
+    batch_size: int | None = None
+    cyclical: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check(checks.count, "tune", minimum=32)
+        self._check(checks.count, "batch_size")
+        self._check(checks.positive, "step_size")
+        self._check(checks.choice, "cyclical", choices=(False, True))
+
+    def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
+        return super().sample(replace(target, reduced=None), seed, progress)
+
+    def extend(self, target: Target, tree: xr.DataTree, draws: int, progress: bool) -> xr.DataTree:
+        return super().extend(replace(target, reduced=None), tree, draws, progress)
+
+    @abstractmethod
+    def _friction(self) -> float | None:
+        """The share of the momentum that a step loses, or None to tune it."""
+
+    def _resolved(self, terrain: Terrain) -> Self:
+        usual, longer = self.defaults[terrain], _DRAWS_A_CYCLE if self.cyclical else 1
+        return self._filled({"draws": usual["draws"] // longer, "thin": usual["thin"] * longer})
+
+    def _tuned(self, density: Density, geometry: Geometry, seed: int, bar: tqdm) -> Sampler:
+        from bnnzoo.inference.core.loop import affordable_steps
+        from bnnzoo.inference.stochastic.chains import FEWEST_STEPS, WINDOWS
+
+        chains = self._chains(density, geometry, seed)
+        length = (self.draws or 0) * (self.thin or 1)
+        if self.budget:
+            paid = int((self.budget - density.meter.spent()) / (self.chains * chains.step_cost()) * 3 / 4)
+            length = paid if self.spend_all else min(length, paid)
+        wanted = self.tune or max(length // 3, min(400, length), FEWEST_STEPS)
+        steps = affordable_steps(density, self.chains, chains.step_cost(), wanted)
+        if steps < FEWEST_STEPS:
+            raise density.meter.too_small(f"{self.chains} chains to tune their step size")
+        settling = steps // WINDOWS if self.step_size and steps >= 2 * FEWEST_STEPS else 0
+        chains.tune(steps - settling, max(length, 1) * self.chains, self._friction(), bar)
+        if self.step_size:
+            chains.step_size, chains.tuned = self.step_size, steps
+            chains.advance(settling, bar)
+        chains.thin, chains.cyclical = self.thin or 1, self.cyclical
+        return chains
+
+    def _restored(self, density: Density, saved: Saved, seed: int) -> Sampler:
+        from bnnzoo.inference.chains.whitened import saved_geometry
+
+        chains = self._chains(density, replace(saved_geometry(saved), curved=bool(saved["curved"][0])), seed)
+        chains.restore(saved)
+        chains.cyclical = self.cyclical
+        return chains
+
+    def _chains(self, density: Density, geometry: Geometry, seed: int) -> StochasticChains:
+        with compiling():  # this imports BlackJAX
+            from bnnzoo.inference.stochastic.chains import StochasticChains, batch_of
+
+        usual = min(max(density.rows // 10, _SMALLEST_BATCH), _LARGEST_BATCH)
+        usual = usual if density.rows > 2 * usual else density.rows
+        return StochasticChains(density, geometry, batch_of(density, self.batch_size, usual), seed)
+
+    def _claims(self) -> tuple[Kind, bool]:
+        return "markov", False
+
+    def _report(self, tree: xr.DataTree, sampler: Sampler, density: Density) -> Report:
+        report = super()._report(tree, sampler, density)
+        return replace(report, settings={name: report.settings[name] for name in self._settings()})

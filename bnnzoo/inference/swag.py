@@ -1,0 +1,159 @@
+"""Stochastic weight averaging, with a Gaussian around the average."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from bnnzoo.inference.backend import TargetBackend
+from bnnzoo.inference.target import Target
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.clock import Stopwatch, compiling
+from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.limits import check_draws
+from bnnzoo.runtime.progress import bar
+from bnnzoo.runtime.seeds import derive
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from bnnzoo.inference.core.density import Density
+    from bnnzoo.inference.core.gaussian import Gaussian
+
+_STEPS, _ITERATES = 20_000, 500
+_LARGEST_BATCH = 128
+_ROUNDS, _MOST_PAIRS = 3, 32  # of the calibration
+_NOTE = "SWAG describes where SGD wanders near one mode, which need not be the posterior's shape."
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SWAG(TargetBackend):
+    """A Gaussian fitted to the iterates of SGD at a constant rate (Maddox et al. 2019). It is approximate.
+
+    Its covariance is `scale² (D + R) / 2`, where D is the diagonal of the iterates' covariance and R is
+    made of its leading principal components. SGD is preconditioned as `SGLD` is. It needs minibatches, and
+    so refuses a plain PyMC model.
+
+    Parameters
+    ----------
+    draws
+        The number of independent draws: 4,000 by default, or 1,000 for a full network.
+    steps
+        SGD's steps, 20,000 by default. The first third tune it, and 500 iterates of the others are kept.
+    learning_rate
+        For the preconditioned gradient of the log density. By default it is tuned to 0.3 of the rate at
+        which SGD would be as wide as the posterior in its stiffest direction (Mandt et al. 2017).
+    batch_size
+        Rows in a minibatch, rounded up to an even number. The default is a twentieth of the rows, up to 128.
+    rank
+        The number of principal components.
+    scale
+        1 is the paper's. By default it minimises the Fisher divergence from the posterior, so that the
+        density's gradients at the draws are as large as the Gaussian's own.
+    budget, spend_all
+        The most gradients to spend, and whether SGD takes as many steps as they pay for.
+    """
+
+    name: ClassVar[str] = "swag"
+
+    draws: int | None = None
+    steps: int | None = None
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    rank: int = 20
+    scale: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check(checks.count, "draws", "batch_size", "rank")
+        self._check(checks.count, "steps", minimum=100)
+        self._check(checks.positive, "learning_rate", "scale")
+
+    def check_size(self, parameters: int) -> None:
+        check_draws(max(self.draws or 1_000, _ITERATES), parameters)
+
+    def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
+        with compiling():
+            from bnnzoo.inference.core.density import Density
+            from bnnzoo.inference.core.geometry import survey
+            from bnnzoo.inference.core.result import Report, to_tree
+            from bnnzoo.inference.stochastic.chains import StochasticChains, batch_of
+
+        watch, rng = Stopwatch(), np.random.default_rng(derive(seed, "swag"))
+        options = self._filled({"draws": 1_000 if target.multimodal else 4_000, "steps": _STEPS})
+        with watch.stage("tune"), bar(0, "SWAG", progress) as shown:
+            density = Density(target, 1, self._meter())
+            options.check_size(density.size)
+            batch = batch_of(density, self.batch_size, int(np.clip(density.rows // 20, 1, _LARGEST_BATCH)))
+            if not batch:
+                raise InputError(
+                    "SWAG takes its spread from the noise of minibatches, so it needs a likelihood that is "
+                    "known to be a sum over rows, and a batch_size below their number. Try SGLD()."
+                )
+            with density.meter.share(1 / 3):
+                chain = StochasticChains(density, survey(density, seed), batch, seed, temperature=0.0)
+            pairs = 0 if self.scale else int(np.clip(density.meter.left() / 60, 2, _MOST_PAIRS))
+            steps = options._affordable(density, chain.step_cost(), kept=2 * pairs * _ROUNDS)
+            chain.tune(steps // 3, steps, 1.0, shown)
+            chain.step_size = self.learning_rate or chain.step_size
+            iterates = min(_ITERATES, steps // 3)
+            chain.thin = (steps - steps // 3) // iterates
+            shown.reset(iterates)
+            run, frame = chain.run(iterates, shown), chain.geometry.gaussians[0]
+            law = _Spread(frame, frame.whiten(run.points[0]), self.rank)
+            scale = self.scale or _calibrated(density, law, pairs, rng)
+        with watch.stage("sample"):
+            tree = to_tree(density, (law.mean + scale * law.offsets(options.draws or 0, rng))[None], {})
+        density.meter.check()
+        chosen = {"steps": steps, "learning_rate": chain.step_size, "batch_size": batch, "scale": scale}
+        problems = [text.replace("step_size", "learning_rate") for text in chain.remarks(run.stats).problems]
+        cost, settings = density.meter.cost(), options._settings() | chosen | {"spend_all": False}
+        return Report(
+            "SWAG", "independent", problems, (_NOTE,), watch.seconds, seed, False, cost, settings
+        ).attach(tree)
+
+    def _affordable(self, density: Density, step_cost: float, kept: int) -> int:
+        """SGD's steps, if `kept` gradients are to be left of the budget."""
+        if self.budget is None:
+            return self.steps or 0
+        paid = int((density.meter.left() - kept) / step_cost)
+        if paid < 100:
+            raise density.meter.too_small("100 steps of SGD")
+        return paid if self.spend_all else min(self.steps or 0, paid)
+
+
+class _Spread:
+    """SWAG's Gaussian, from iterates in the whitened coordinates of `frame`."""
+
+    def __init__(self, frame: Gaussian, z: np.ndarray, rank: int) -> None:
+        self._frame, self.mean = frame, frame.place(z.mean(0))
+        _, values, directions = np.linalg.svd((z - z.mean(0)) / np.sqrt(len(z)), full_matrices=False)
+        self._diagonal, self._components = z.std(0) / 2**0.5, (values[:, None] * directions)[:rank] / 2**0.5
+
+    def offsets(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws, less the mean."""
+        z = rng.standard_normal((count, len(self.mean))) * self._diagonal
+        z += rng.standard_normal((count, len(self._components))) @ self._components
+        return self._frame.place(z) - self._frame.centre
+
+    def squares(self, gradients: np.ndarray) -> np.ndarray:
+        """`gᵀ Σ g` for each gradient g."""
+        from bnnzoo.inference.core.gaussian import pull_back
+
+        pulled = pull_back(self._frame.root, gradients)
+        return np.sum((pulled * self._diagonal) ** 2, 1) + np.sum((pulled @ self._components.T) ** 2, 1)
+
+
+def _calibrated(density: Density, law: _Spread, pairs: int, rng: np.random.Generator) -> float:
+    """The scale s at which `E[gᵀ s²Σ g] = −E[gᵀ (θ − mean)]`. Opposite draws cancel g at the mean."""
+    scale = 1.0
+    for _ in range(_ROUNDS):
+        offsets = scale * law.offsets(pairs, rng)
+        plus, minus = np.split(density.gradient(law.mean + np.concatenate([offsets, -offsets]))[1], 2)
+        pull = (minus - plus) / 2
+        with np.errstate(all="ignore"):
+            heat = scale**2 * law.squares(pull).sum() / np.sum(pull * offsets)
+        scale /= float(np.sqrt(np.clip(heat, 1e-2, 1e2))) if heat > 0 else 10.0
+    return scale
