@@ -2,6 +2,7 @@ from . import likelihoods as likelihoods
 from . import plots as plots
 from . import priors as priors
 from . import problems as problems
+from . import references as references
 from . import scores as scores
 from .data.reader import read_table as read_table
 from .evaluation.balls import Ball as Ball
@@ -42,6 +43,8 @@ from .runtime.errors import FitError as FitError
 from .runtime.errors import InputError as InputError
 from .studies.compare.comparison import compare as compare
 from .studies.design.methods import Method as Method
+from .studies.references.making import reference as reference
+from .studies.references.reference import Reference as Reference
 from .studies.results import load_study as load_study
 from .studies.sbc import sbc as sbc
 from .studies.study import Study as Study

@@ -135,7 +135,7 @@ class Posterior:
 
     @property
     def log_evidence_error(self) -> float | None:
-        """The standard error of `log_evidence`, from independent runs. Only a cross-fit's members have one."""
+        """The standard error of `log_evidence`, from independent runs. A cross-fit's is in its members."""
         error = self._idata.attrs.get("log_evidence_error")
         return None if error is None or len(self.members) > 1 else float(error)
 

@@ -23,7 +23,7 @@ _VECTORS = 4
 
 def last_vectors(model: Prepared | pm.Model, tree: xr.DataTree) -> np.ndarray:
     """The last draws of the first few chains, in the coordinates of `density()`."""
-    target, last = _target(model), tree["posterior"].to_dataset().isel(draw=-1)
+    target, last = target_for(model), tree["posterior"].to_dataset().isel(draw=-1)
     names = [rv.name for rv in target.build().free_RVs]
     chains = range(min(last.sizes["chain"], _VECTORS))
     return _density(target, [{name: last[name].values[i] for name in names} for i in chains]).starts
@@ -31,12 +31,13 @@ def last_vectors(model: Prepared | pm.Model, tree: xr.DataTree) -> np.ndarray:
 
 def log_densities(model: Prepared | pm.Model, vectors: np.ndarray) -> np.ndarray:
     """The log density at each of (vectors, size), in 64 bits, or NaN if the model has another size."""
-    target = _target(model)
+    target = target_for(model)
     density = _density(target, [{}] if target.multimodal else list(target.starts(1)))  # no network is trained
     return density.logp(vectors) if vectors.shape[1] == density.size else np.full(len(vectors), np.nan)
 
 
-def _target(model: Prepared | pm.Model) -> Target:
+def target_for(model: Prepared | pm.Model) -> Target:
+    """What the backends sample."""
     return model.target() if isinstance(model, Prepared) else target_of(model)
 
 

@@ -10,8 +10,11 @@ import xarray as xr
 from scipy.spatial import KDTree
 
 from bnnzoo.data.encoder import Encoded
+from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.rows import Rows
 from bnnzoo.models.likelihoods.protocol import member
+from bnnzoo.models.networks.trunk import KerasTrunk
+from bnnzoo.models.posterior.points import check_points
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.runtime.errors import InputError
 
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 type Fit = Posterior | xr.DataTree
 
+_KERAS_POINTS = 50
 _NEIGHBOUR = 5
 _MOST_ROWS = 1_000  # whose neighbours set the scale of a gap
 
@@ -28,18 +32,25 @@ _MOST_ROWS = 1_000  # whose neighbours set the scale of a gap
 class LinkAtPoints:
     """The link in the user's units. With several classes it is each point's centred logits, side by side."""
 
-    rows: Rows
+    design: Design
     points: np.ndarray
     inside: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, points: Any = None) -> Self:
+    def of(cls, design: Design, points: Any = None) -> Self:
         """At the user's points, or by default at those where a fit's convergence is judged."""
+        rows = design.rows
+        if points is None and isinstance(design.extractor, KerasTrunk):  # it may take no made-up row
+            points = rows.X[:: -(-len(rows.X) // _KERAS_POINTS)].view(Encoded)
         if points is None:
-            chosen = np.random.default_rng(0).choice(len(rows.y), min(len(rows.y), 50), replace=False)
-            return cls(rows, rows.X[chosen], np.ones(len(chosen), bool))
+            return cls(design, *check_points(rows))
         encoded = np.asarray(rows.encoder.transform(points))
-        return cls(rows, encoded, within_data(rows.X, encoded))
+        return cls(design, encoded, within_data(rows.X, encoded))
+
+    @property
+    def rows(self) -> Rows:
+        """The training rows."""
+        return self.design.rows
 
     @property
     def outputs(self) -> int:
@@ -129,6 +140,18 @@ class FreeVariables:
     def checked(self, fit: Fit) -> np.ndarray:
         """What a certificate covers."""
         return self.values(fit)
+
+
+type Quantities = LinkAtPoints | FreeVariables
+
+
+def quantities_of(model: Any, fit: Fit, points: Any) -> Quantities:
+    """What describes a fit of the model."""
+    if isinstance(fit, Posterior):
+        return LinkAtPoints.of(fit.design, points)
+    if points is not None:
+        raise InputError("A PyMC model is judged on its free variables. Leave out points.")
+    return FreeVariables.of(model, fit)
 
 
 def within_data(X: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
@@ -11,16 +12,20 @@ import pandas as pd
 
 from bnnzoo.data.encoder import Encoded
 from bnnzoo.inference.core.result import Report
-from bnnzoo.models.model import PreparedModel
+from bnnzoo.models.model import PreparedModel, as_model
 from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.models.prepared import Prepared
 from bnnzoo.runtime.errors import InputError
+from bnnzoo.studies.references import archive
 from bnnzoo.studies.references.certificate import bulk_ess, failures, uncertified
-from bnnzoo.studies.references.quantities import Fit, FreeVariables, LinkAtPoints
+from bnnzoo.studies.references.densities import log_densities
+from bnnzoo.studies.references.quantities import Fit, FreeVariables, LinkAtPoints, Quantities, quantities_of
 
 if TYPE_CHECKING:
     import pymc as pm
 
 MOST_DRAWS = 8_000
+_COMPACT_DRAWS = 2_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +58,7 @@ class Reference:
 
     name: str
     prepared: PreparedModel | pm.Model
-    quantities: LinkAtPoints | FreeVariables
+    quantities: Quantities
     draws: np.ndarray
     moments: pd.DataFrame
     certificate: pd.DataFrame
@@ -67,13 +72,13 @@ class Reference:
         cls, prepared: PreparedModel | pm.Model, fit: Fit, *, points: Any = None, name: str | None = None
     ) -> Self:
         """An uncertified reference from one fit of `prepared`: a `Posterior`, or a PyMC model's DataTree."""
-        quantities: LinkAtPoints | FreeVariables
-        if isinstance(fit, Posterior):
-            quantities = LinkAtPoints.of(fit.design.rows, points)
-        elif points is not None:
-            raise InputError("A PyMC model is judged on its free variables. Leave out points.")
-        else:
-            quantities = FreeVariables.of(prepared, fit)
+        return cls.of(name, prepared, quantities_of(prepared, fit, points), fit)
+
+    @classmethod
+    def of(
+        cls, name: str | None, prepared: PreparedModel | pm.Model, quantities: Quantities, fit: Fit
+    ) -> Self:
+        """`from_fit`, for quantities that have been chosen."""
         values, run = quantities.values(fit), summary_of(fit)
         moments = _moments(values).assign(inside=np.repeat(quantities.inside, quantities.outputs))
         moments.index = pd.Index(quantities.labels(), name="quantity")
@@ -122,6 +127,63 @@ class Reference:
         """Another fit's draws of the same quantities, shape (chain, draw, quantities)."""
         return self.quantities.values(fit)
 
+    def matches_model(self) -> bool:
+        """Whether `prepared` still gives the stored log densities, and so is the model that was sampled."""
+        if not len(self.vectors):
+            raise InputError("A reference from a single fit stores no log densities. Use bz.reference.")
+        return np.allclose(log_densities(self.prepared, self.vectors), self.log_densities, 1e-9, 1e-6)
+
+    def save(self, path: str | os.PathLike[str], *, compact: bool = False) -> None:
+        """Write it for `Reference.load`. `compact` keeps only 2,000 of the draws, in 16 bits."""
+        draws, quantities = self.draws, self.quantities
+        if compact:
+            centre, unit = _location_and_scale(self.moments)
+            draws = ((thinned(draws, _COMPACT_DRAWS) - centre) / unit).astype(np.float16)
+        arrays = {"draws": draws, "vectors": self.vectors, "log_densities": self.log_densities}
+        manifest: dict[str, Any] = {"name": self.name, "command": self.command, "runs": self.runs}
+        manifest |= {"compact": compact, "certificate": self.certificate.to_dict("list")}
+        manifest["moments"] = self.moments.reset_index().to_dict("list")
+        if isinstance(quantities, FreeVariables):
+            manifest["shapes"], arrays["varying"] = quantities.shapes, quantities.varying
+            archive.write(archive.Contents(manifest, arrays, None), path)
+        elif isinstance(self.prepared, Prepared):
+            arrays |= {"points": quantities.points, "inside": quantities.inside}
+            archive.write(
+                archive.Contents(manifest, arrays, archive.placeholder(self.prepared, quantities.design)),
+                path,
+            )
+        else:
+            raise InputError("Only the reference of one posterior can be saved. Save the fit in its place.")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **own: Any) -> Self:
+        """Open a file that `save` wrote.
+
+        Code is never stored, so pass a plain PyMC model as `model`, and any other objects of your own as
+        for `bz.load`. They are refused unless they give the stored log densities.
+        """
+        contents = archive.read(path, own)
+        manifest, arrays = contents.manifest, contents.arrays
+        quantities: Quantities
+        if (fit := contents.fit) is not None:
+            prepared = Prepared(as_model(fit.model), fit.design, fit.seed, {})
+            quantities = LinkAtPoints(fit.design, arrays["points"], arrays["inside"])
+        elif own.keys() == {"model"}:
+            shapes = {name: tuple(shape) for name, shape in manifest["shapes"].items()}
+            prepared, quantities = own["model"], FreeVariables(shapes, arrays["varying"])
+        else:
+            raise InputError(f"{path} is the reference of a PyMC model. Pass that, and only that, as model=.")
+        moments, draws = pd.DataFrame(manifest["moments"]).set_index("quantity"), arrays["draws"]
+        if manifest["compact"]:
+            centre, unit = _location_and_scale(moments)
+            draws = centre + unit * draws.astype(float)
+        tables = (moments, pd.DataFrame(manifest["certificate"]), manifest["runs"])
+        probes = (arrays["vectors"], arrays["log_densities"])
+        loaded = cls(manifest["name"], prepared, quantities, draws, *tables, *probes, manifest["command"])
+        if own and len(loaded.vectors) and not loaded.matches_model():
+            raise InputError(f"This is not the model of {path}: its log density differs. Pass the original.")
+        return loaded
+
     def __repr__(self) -> str:
         verdict = "certified" if self.certified else "not certified"
         methods = " and ".join(run["backend"] for run in self.runs.values())
@@ -140,6 +202,11 @@ def summary_of(fit: Fit) -> dict[str, Any]:
     run = fit if isinstance(fit, Posterior) else Report.of(fit)
     gradients = None if np.isnan(run.cost.gradients) else float(run.cost.gradients)
     return {"backend": run.backend, "settings": dict(run.settings), "gradients": gradients}
+
+
+def _location_and_scale(moments: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    deviations = np.sqrt(moments["variance"].to_numpy())
+    return moments["mean"].to_numpy(), np.where(deviations > 0, deviations, 1.0)
 
 
 def _moments(values: np.ndarray) -> pd.DataFrame:

@@ -1,0 +1,6 @@
+"""Certified posteriors to measure an algorithm against."""
+
+from bnnzoo.studies.references.reference import Reference
+from bnnzoo.studies.references.shipped import get, names
+
+__all__ = ["Reference", "get", "names"]

@@ -1,0 +1,235 @@
+"""Making a reference: two exact methods, each run until it is precise enough or its budget is spent."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from bnnzoo.inference.backend import Backend, target_of
+from bnnzoo.inference.chains.backend import ChainBackend
+from bnnzoo.inference.core.result import Report
+from bnnzoo.inference.metropolis import Metropolis
+from bnnzoo.inference.nuts import NUTS
+from bnnzoo.inference.running import run_backend
+from bnnzoo.inference.smc import SMC
+from bnnzoo.models.fitting.options import check_backend
+from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.models.prepared import Prepared
+from bnnzoo.runtime import checks, seeds
+from bnnzoo.runtime.errors import ConvergenceWarning, InputError, warn
+from bnnzoo.runtime.progress import say
+from bnnzoo.runtime.spec import fields_of
+from bnnzoo.runtime.threads import one_blas_thread
+from bnnzoo.studies.references import certificate
+from bnnzoo.studies.references.densities import last_vectors, log_densities, target_for
+from bnnzoo.studies.references.hmc import jittered_hmc
+from bnnzoo.studies.references.quantities import Fit, Quantities, quantities_of
+from bnnzoo.studies.references.reference import Reference, summary_of
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+BUDGET = 20_000_000
+_MOST_DRAWS = 400_000  # over all chains
+_MOST_NUMBERS = 100_000_000  # in those draws, which is 800 MB
+_LEAST_GROWTH, _MOST_GROWTH = 1.25, 4.0
+_CAREFUL = 0.95
+
+
+def reference(
+    prepared: Prepared | pm.Model,
+    *,
+    points: Any = None,
+    seed: int | None = None,
+    budget: int = BUDGET,
+    main: Backend | None = None,
+    second: Backend | None = None,
+    name: str = "reference",
+    progress: bool = True,
+) -> Reference:
+    """Sample a posterior by two exact methods, and certify it if both have converged and they agree.
+
+    A reference that fails a check is returned too, with a warning that says which.
+
+    Parameters
+    ----------
+    prepared
+        What a model's `prepare` returns, or a plain PyMC model, which is judged on its free variables.
+    points
+        The rows at which the link is judged and kept. By default they are some training rows, and points
+        between and just beyond them.
+    seed
+        Fixes both runs. They share no start and no random number.
+    budget
+        About the most evaluations of the gradient or the density for each of the two runs.
+    main
+        The method whose draws are kept, NUTS by default.
+    second
+        The method that confirms it. The default is `Metropolis` for a last layer, Hamiltonian Monte Carlo of
+        random length for a full network, and `SMC` for a PyMC model, whose priors must then be proper.
+    name
+        What results call it.
+    """
+    budget = checks.count(
+        "budget", int(budget) if isinstance(budget, float) and budget.is_integer() else budget
+    )
+    seed, main = seeds.resolve(seed), main or NUTS(draws=1_000)
+    _check(prepared, main, second)
+    if points is not None:  # refused now, and not after the first run
+        if not isinstance(prepared, Prepared):
+            raise InputError("A PyMC model is judged on its free variables. Leave out points.")
+        prepared.features(points)
+
+    with one_blas_thread(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the certificate is the stricter judge
+        leading = _Runner(prepared, "main", certificate.MAIN_ESS, seed, budget, progress)
+        first = leading.start(main)
+        confirming = replace(leading, role="second", least_ess=certificate.SECOND_ESS)
+        if isinstance(first.fit, Posterior):  # a network's starts are trained anew
+            afresh = Prepared(prepared.model, first.fit.design, seeds.derive(seed, "second starts"), {})
+            confirming = replace(confirming, model=afresh)
+        other = confirming.start(second or _default_second(first.fit))
+        quantities = quantities_of(prepared, first.fit, points)
+        first, other = leading.lengthened(first, quantities), confirming.lengthened(other, quantities)
+        table = certificate.certify(first.sample(quantities), other.sample(quantities))
+    vectors = last_vectors(prepared, first.tree)
+    made = replace(
+        Reference.of(name, prepared, quantities, first.fit),
+        certificate=table,
+        runs={"main": summary_of(first.fit), "second": summary_of(other.fit)},
+        vectors=vectors,
+        log_densities=log_densities(prepared, vectors),
+    )
+    if not made.certified:
+        warn(f"This reference is not certified. {' '.join(made.problems)}", ConvergenceWarning)
+    return made
+
+
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    """A backend's fit so far, and what it has cost with any fits that were thrown away."""
+
+    backend: Backend
+    fit: Fit
+    wasted: float = 0.0
+
+    @property
+    def tree(self) -> xr.DataTree:
+        return self.fit.idata if isinstance(self.fit, Posterior) else self.fit
+
+    @property
+    def cost(self) -> float:
+        cost = Report.of(self.tree).cost
+        return float(np.nansum([cost.gradients, cost.densities]))
+
+    @property
+    def divergences(self) -> float:
+        stats = self.tree["sample_stats"].data_vars if "sample_stats" in self.tree.children else {}
+        return float(np.mean(stats["diverging"].values)) if "diverging" in stats else 0.0
+
+    def sample(self, quantities: Quantities) -> certificate.Sample:
+        particles = bool(self.tree.attrs.get("particles"))
+        return certificate.Sample(quantities.checked(self.fit), self.divergences, particles)
+
+
+@dataclass(frozen=True, eq=False)
+class _Runner:
+    """Makes one of the two runs. Nothing that it decides depends on whether they agree."""
+
+    model: Prepared | pm.Model
+    role: str
+    least_ess: float
+    seed: int
+    budget: int
+    progress: bool
+
+    def start(self, backend: Backend) -> _Attempt:
+        """A first fit, which is made again with smaller steps if it diverges."""
+        attempt = self._fit(backend, 0.0)
+        report = Report.of(attempt.tree)
+        if not report.exact or report.kind != "markov":
+            raise InputError(f"{report.backend} is not exact, so it cannot be a reference's {self.role} run.")
+        careless = (report.settings.get("target_accept") or 1.0) < _CAREFUL
+        if attempt.divergences >= certificate.DIVERGENCES and careless and attempt.cost < self.budget / 4:
+            return self._fit(replace(backend, target_accept=_CAREFUL), attempt.cost)  # type: ignore[type-var]
+        return attempt
+
+    def lengthened(self, attempt: _Attempt, quantities: Quantities) -> _Attempt:
+        """The fit with more draws, until its own checks pass or no more can be afforded."""
+        while True:
+            found = certificate.precision(attempt.sample(quantities), self.role, self.least_ess)
+            draws = attempt.tree["posterior"].sizes["draw"]
+            figures = f"R-hat {found.rhat.value:.3f} and bulk ESS {found.ess.value:,.0f}"
+            say(f"The {self.role} run has {figures}, after {attempt.cost:,.0f} evaluations.", self.progress)
+            growth = min(np.clip(1.1 * found.shortfall(), _LEAST_GROWTH, _MOST_GROWTH), self._room(attempt))
+            if found.shortfall() == 1 or growth < 1.05:
+                return attempt
+            attempt = self._grown(attempt, draws, math.ceil(draws * growth))
+
+    def _room(self, attempt: _Attempt) -> float:
+        """How many times as long the budget and the memory let the fit become."""
+        backend, posterior = attempt.backend, attempt.tree["posterior"]
+        chains = isinstance(backend, ChainBackend) and "tuning" in attempt.tree.children
+        if not chains and not isinstance(backend, SMC):
+            return 1.0
+        left = self.budget - attempt.wasted - (0.0 if chains else attempt.cost)
+        numbers = sum(variable.size for variable in posterior.data_vars.values())
+        draws = posterior.sizes["chain"] * posterior.sizes["draw"]
+        return min(left / max(attempt.cost, 1.0), _MOST_DRAWS / draws, _MOST_NUMBERS / numbers)
+
+    def _grown(self, attempt: _Attempt, draws: int, wanted: int) -> _Attempt:
+        backend = attempt.backend
+        if isinstance(backend, SMC):  # particles cannot be added, so it starts again
+            return self._fit(replace(backend, draws=wanted + -wanted % 64), attempt.wasted + attempt.cost)
+        assert isinstance(backend, ChainBackend)
+        settings = Report.of(attempt.tree).settings
+        tuned = replace(backend, **{name: settings[name] for name in fields_of(backend) if name != "build"})
+        tree = tuned.extend(target_for(self.model), attempt.tree, wanted - draws, self.progress)
+        return replace(attempt, fit=self.model.posterior(tree) if isinstance(self.model, Prepared) else tree)
+
+    def _fit(self, backend: Backend, wasted: float) -> _Attempt:
+        seed, limited = seeds.derive(self.seed, self.role), backend
+        if (
+            isinstance(backend, ChainBackend | SMC)
+            and not backend.budget
+            and "engine" not in backend.options()
+        ):
+            limited = replace(backend, budget=int(self.budget - wasted))
+        if isinstance(self.model, Prepared):
+            return _Attempt(backend, self.model.infer_quietly(limited, seed, self.progress), wasted)
+        return _Attempt(backend, run_backend(limited, target_of(self.model), seed, self.progress), wasted)
+
+
+def _check(prepared: object, main: Backend, second: Backend | None) -> None:
+    import pymc as pm
+
+    if not isinstance(prepared, Prepared | pm.Model):
+        raise InputError(
+            f"A reference is of one posterior, not of {type(prepared).__name__}. Pass a pm.Model, or what "
+            "LastLayer's or FullNetwork's prepare(X, y) returns."
+        )
+    check_backend(main)
+    if second is not None:
+        check_backend(second)
+    if _method(main) == _method(second):
+        raise InputError(f"The second run must use another method than the main run's {main!r}.")
+
+
+def _method(backend: Backend | None) -> object:
+    return type(backend), getattr(backend, "build", None)
+
+
+def _default_second(fit: Fit) -> Backend:
+    """SMC weighs modes, but on a network or on many rows it costs far more than chains do."""
+    if not isinstance(fit, Posterior):
+        return SMC()
+    if not fit.design.architecture.multimodal:
+        return Metropolis()
+    stats, settings = fit.idata["sample_stats"], fit.settings
+    steps = float(stats["n_steps"].mean()) if "n_steps" in stats else 64
+    return jittered_hmc(math.ceil(0.75 * steps) + 1, settings.get("target_accept") or 0.8, settings["tune"])
