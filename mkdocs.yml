@@ -17,6 +17,7 @@ nav:
       - Which uncertainty can I trust?: trust.md
       - Scores, calibration and plots: calibration.md
       - Comparing backends: comparing.md
+      - References and the evidence: references.md
       - Simulation studies: studies.md
       - Clusters: clusters.md
   - Measurements:

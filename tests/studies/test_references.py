@@ -90,6 +90,25 @@ def test_a_plain_model_is_confirmed_by_smc_and_stored_without_its_code(tmp_path)
         bz.Reference.load(tmp_path / "counts.bnnref")
 
 
+def test_a_model_with_an_improper_prior_is_confirmed_by_metropolis():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("a"), 2.0, observed=[1.0, 2.0, 3.0, 6.0])
+    made = bz.reference(model, **QUIET)
+    assert made.certified
+    assert_moments(made.draws, 3.0, 1.0)
+
+
+def test_a_small_network_is_confirmed_by_hmc_and_reopens_without_training(tmp_path, monkeypatch):
+    X = np.linspace(-1, 1, 8)[:, None]
+    model = bz.FullNetwork(bz.MLP((3,), "tanh"), prior=bz.priors.Normal(1.0), likelihood=MODEL.likelihood)
+    made = bz.reference(model.prepare(X, np.sin(3 * X[:, 0]), seed=0), **QUIET)
+    assert made.certified
+    assert made.runs["second"]["backend"].startswith("Jittered HMC")
+    made.save(tmp_path / "network.bnnref")
+    monkeypatch.setattr("bnnzoo.models.fitting.dense.trained_start", None)
+    assert bz.Reference.load(tmp_path / "network.bnnref").matches_model()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -18,21 +18,22 @@ _MOST_ERRORS = 8.0
 class PriorError(InputError):
     """The model's prior cannot be drawn from."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(
-            f"SMC starts from draws of the prior, but {cause}. "
-            "Give every variable a proper prior that PyMC can draw from, or use NUTS()."
-        )
+
+def _refusal(cause: str) -> PriorError:
+    return PriorError(
+        f"SMC starts from draws of the prior, but {cause}. "
+        "Give every variable a proper prior that PyMC can draw from, or use NUTS()."
+    )
 
 
 def prior_draws(target: Target, density: Density, count: int, seed: int) -> np.ndarray:
     """Independent draws, shape (count, size). `density` may be that of the reduced target."""
     if density.graph.has_potentials and target.rows:
-        raise PriorError("this model has a pm.Potential, which such draws would ignore")
+        raise _refusal("this model has a pm.Potential, which such draws would ignore")
     with compiling():
         model = target.build()
     if set(ancestors(model.free_RVs)) & set(model.observed_RVs):
-        raise PriorError("a free variable of this model depends on an observed one")
+        raise _refusal("a free variable of this model depends on an observed one")
     with exclusive(), np.errstate(all="ignore"):
         points = _forward(model, max(count, _CHECKED), seed)
     _refuse_where(~np.isfinite(points).all(0), density, "lie outside what its transform allows, or overflow")
@@ -46,7 +47,7 @@ def _forward(model: pm.Model, count: int, seed: int) -> np.ndarray:
     try:
         values = pm.draw(free, count, random_seed=seed, mode="FAST_COMPILE")
     except NotImplementedError as error:
-        raise PriorError("a prior is improper, as pm.Flat is, or has no way to be drawn from") from error
+        raise _refusal("a prior is improper, as pm.Flat is, or has no way to be drawn from") from error
     return np.hstack([np.reshape(value, (count, -1)) for value in values], dtype=float)
 
 
@@ -66,4 +67,4 @@ def _scores(graph: Graph, points: jax.Array, data: Data) -> jax.Array:
 def _refuse_where(wrong: np.ndarray, density: Density, fault: str) -> None:
     for name, place in density.graph.slices.items():
         if wrong[place].any():
-            raise PriorError(f"draws of {name!r} {fault}")
+            raise _refusal(f"draws of {name!r} {fault}")

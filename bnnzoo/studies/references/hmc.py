@@ -7,7 +7,7 @@ from typing import Any
 from bnnzoo.inference.kernel import Kernel
 
 
-def jittered_hmc(steps: int, target_accept: float, tune: int) -> Kernel:
+def jittered_hmc(steps: int, target_accept: float, tune: int | None) -> Kernel:
     """Hamiltonian Monte Carlo (Neal 2011) with a random number of steps, whose mean is about `steps`."""
     build = partial(_build, steps=steps)
     return Kernel(build, target_accept=target_accept, tune=tune, draws=500, thin=1, name="Jittered HMC")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 BUDGET = 20_000_000
+_FIRST_DRAWS = 2_500  # of each chain. NUTS reaches the bulk ESS with fewer, but then knows widths poorly.
 _MOST_DRAWS = 400_000  # over all chains
 _MOST_NUMBERS = 100_000_000  # in those draws, which is 800 MB
 _LEAST_GROWTH, _MOST_GROWTH = 1.25, 4.0
@@ -71,14 +73,14 @@ def reference(
         The method whose draws are kept, NUTS by default.
     second
         The method that confirms it. The default is `Metropolis` for a last layer, Hamiltonian Monte Carlo of
-        random length for a full network, and `SMC` for a PyMC model, whose priors must then be proper.
+        random length for a full network, and `SMC` for a PyMC model with a proper prior.
     name
         What results call it.
     """
     budget = checks.count(
         "budget", int(budget) if isinstance(budget, float) and budget.is_integer() else budget
     )
-    seed, main = seeds.resolve(seed), main or NUTS(draws=1_000)
+    seed, main = seeds.resolve(seed), main or NUTS(draws=_FIRST_DRAWS)
     _check(prepared, main, second)
     if points is not None:  # refused now, and not after the first run
         if not isinstance(prepared, Prepared):
@@ -93,7 +95,7 @@ def reference(
         if isinstance(first.fit, Posterior):  # a network's starts are trained anew
             afresh = Prepared(prepared.model, first.fit.design, seeds.derive(seed, "second starts"), {})
             confirming = replace(confirming, model=afresh)
-        other = confirming.start(second or _default_second(first.fit))
+        other = confirming.start(second) if second else _default_second(confirming, first.fit)
         quantities = quantities_of(prepared, first.fit, points)
         first, other = leading.lengthened(first, quantities), confirming.lengthened(other, quantities)
         table = certificate.certify(first.sample(quantities), other.sample(quantities))
@@ -224,12 +226,15 @@ def _method(backend: Backend | None) -> object:
     return type(backend), getattr(backend, "build", None)
 
 
-def _default_second(fit: Fit) -> Backend:
+def _default_second(runner: _Runner, fit: Fit) -> _Attempt:
     """SMC weighs modes, but on a network or on many rows it costs far more than chains do."""
+    from bnnzoo.inference.particles.prior import PriorError
+
     if not isinstance(fit, Posterior):
-        return SMC()
-    if not fit.design.architecture.multimodal:
-        return Metropolis()
+        with suppress(PriorError):
+            return runner.start(SMC())
+    if not isinstance(fit, Posterior) or not fit.design.architecture.multimodal:
+        return runner.start(Metropolis())
     stats, settings = fit.idata["sample_stats"], fit.settings
-    steps = float(stats["n_steps"].mean()) if "n_steps" in stats else 64
-    return jittered_hmc(math.ceil(0.75 * steps) + 1, settings.get("target_accept") or 0.8, settings["tune"])
+    steps = math.ceil(0.75 * float(stats["n_steps"].mean())) + 1 if "n_steps" in stats else 48
+    return runner.start(jittered_hmc(steps, settings.get("target_accept") or 0.8, settings.get("tune")))
