@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import bnnzoo as bz
 from bnnzoo.evaluation.diagnostics import chain_diagnostics
-from bnnzoo.evaluation.particles import between_runs
+from bnnzoo.inference.core.judge import judge
 from tests.exact import (
     assert_moments,
     coefficients,
@@ -177,14 +177,14 @@ def test_runs_whose_moves_are_too_weak_are_flagged(prepared):
         prepared.infer(bz.SMC(draws=8, effort=1, target_ess=0.2), seed=0)
 
 
-def test_particles_count_for_no_more_than_the_spread_between_runs():
+def test_particles_count_for_no_more_than_the_spread_between_runs(fit):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(4, 1_000, 1))
     values -= values.mean(1, keepdims=True)
     shifted = values + 0.11 * np.array([1, -1, 1, -1])[:, None, None]
-    assert between_runs(chain_diagnostics(values), values).ok
+    assert judge(fit.idata, values).ok
     assert chain_diagnostics(shifted).ok
-    assert "runs differ" in between_runs(chain_diagnostics(shifted), shifted).problems[0]
+    assert "runs differ" in judge(fit.idata, shifted).problems[0]
 
 
 def test_a_small_network_against_plain_averaging_over_its_prior():

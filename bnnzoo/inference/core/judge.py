@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bnnzoo.evaluation.diagnostics import PARETO_LIMIT, Diagnostics, chain_diagnostics, pareto_k
+from bnnzoo.evaluation.particles import between_runs
 from bnnzoo.inference.core.result import Report
 
 DIVERGENCE_LIMIT = 0.005
@@ -36,6 +37,8 @@ def judge(tree: xr.DataTree, values: np.ndarray, subject: str = "the function") 
         )
     elif report.kind == "markov":
         found = chain_diagnostics(values, subject, report.settings)
+        if tree.attrs.get("particles"):
+            found = between_runs(found, values, subject)
     elif report.kind == "ensemble":
         across = chain_diagnostics(values, subject, report.settings)
         if across.rhat is None or np.isinf(across.rhat):
