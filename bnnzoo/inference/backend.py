@@ -13,7 +13,7 @@ import numpy as np
 from bnnzoo.inference.core.cost import Meter
 from bnnzoo.inference.target import Point, Target
 from bnnzoo.runtime import checks, seeds
-from bnnzoo.runtime.errors import ConvergenceWarning, InputError, warn
+from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.spec import Spec, fields_of
 from bnnzoo.runtime.threads import one_blas_thread
 
@@ -78,7 +78,7 @@ class TargetBackend(Spec, ABC):
             The groups `posterior` and `sample_stats`. Its `attrs` hold the `verdict`, with the worst `rhat`
             and `ess` over the free variables. A result that fails its diagnostics warns as it returns.
         """
-        from bnnzoo.inference.core.judge import free_values, judge, with_verdict
+        from bnnzoo.inference.core.judge import free_values, judge, warn_unless_ok, with_verdict
 
         target = target_of(model, initvals)
         self.check_size(len(model.free_RVs))
@@ -86,9 +86,7 @@ class TargetBackend(Spec, ABC):
             tree = self.sample(target, seeds.resolve(seed), progress=False)
             values = free_values(tree, [rv.name for rv in model.free_RVs])
             diagnostics = judge(tree, values, "the free variables")
-        if not diagnostics.ok:
-            problems = " ".join(diagnostics.problems)
-            warn(f"This run of {tree.attrs['backend']} has not converged. {problems}", ConvergenceWarning)
+        warn_unless_ok(diagnostics, tree.attrs["backend"])
         return with_verdict(tree, diagnostics)
 
     def starts(self) -> int:

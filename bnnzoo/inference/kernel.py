@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
     from bnnzoo.inference.chains.engine import Engine
     from bnnzoo.inference.chains.whitened import WhitenedChains
+    from bnnzoo.inference.coordinates.plain import Coordinates
     from bnnzoo.inference.core.density import Density
     from bnnzoo.inference.core.geometry import Geometry
     from bnnzoo.inference.core.result import Kind
 
 _ACCEPT = 0.574  # the best rate for Langevin and Barker proposals
 _CORRELATION = 0.3
+_HUGE_STEP, _PROBES = 1e3, 2
 _MOST_THINNING = 100
 
 
@@ -49,6 +51,9 @@ class Kernel(EngineBackend):
         What results call it.
     whiten
         With False the kernel sees PyMC's unconstrained coordinates as they are.
+    coordinates
+        As for `NUTS`. With a full network's last layer integrated out the vector is shorter, so take any
+        size from `logdensity.size`.
     exact
         Say False if the kernel does not leave the posterior invariant. It is then never called converged.
     step_cost
@@ -82,6 +87,19 @@ class Kernel(EngineBackend):
         if self.name is not None and not isinstance(self.name, str):
             raise InputError(f"name must be text, not {self.name!r}.")
 
+    @classmethod
+    def named(cls, name: str) -> Kernel:
+        """One of BlackJAX's own kernels, from the name that a result records, such as "blackjax.mala"."""
+        import blackjax
+
+        library, _, kernel = name.partition(".")
+        if library != "blackjax" or _name_of(vars(blackjax).get(kernel)) != name:
+            raise InputError(
+                f"These chains were run by your own {name!r}, and a file holds no code. Pass it again, as in "
+                "extend(draws, inference=bz.Kernel(build))."
+            )
+        return cls(vars(blackjax)[kernel])
+
     @property
     def title(self) -> str:  # type: ignore[override]
         """The name, or else that of `build`."""
@@ -94,29 +112,53 @@ class Kernel(EngineBackend):
     def _filled(self, defaults: Any) -> Any:
         return super()._filled(defaults | ({} if self.step_size else {"target_accept": _ACCEPT}))
 
-    def _engine(self, density: Density) -> tuple[Engine, float]:
+    def _engine(self, density: Density, size: int | None = None) -> tuple[Engine, float]:
         from bnnzoo.inference.chains.own_kernel import engine_for
 
-        engine = engine_for(
-            self.build, density.size, self.step_size, bool(self.target_accept), self.step_cost
-        )
+        adapts = self.target_accept is not None
+        engine = engine_for(self.build, size or density.size, self.step_size, adapts, self.step_cost)
         if self.budget and not engine.countable:
             raise InputError("This kernel's gradients cannot be counted, so a budget needs step_cost.")
         density.meter.densities_count = engine.costs[1].gradients == 0
         return engine, self.target_accept or _ACCEPT
 
-    def _chains(self, density: Density, geometry: Geometry, seed: int) -> WhitenedChains:
-        return super()._chains(density, geometry if self.whiten else geometry.unwhitened(), seed)
+    def _candidates(self, density: Density) -> list[Coordinates]:
+        from bnnzoo.inference.coordinates.choice import candidates
+
+        if self.coordinates != "auto":
+            return super()._candidates(density)
+        *others, last = candidates(density.target, "auto" if self.whiten else "plain")
+        try:
+            for coordinates in others:
+                self._engine(density, coordinates.size(density.graph))
+        except InputError:  # as when it holds a mass matrix with the size of the whole model
+            return [last]
+        return [*others, last]
+
+    def _chains(
+        self, density: Density, geometry: Geometry, seed: int, coordinates: Coordinates
+    ) -> WhitenedChains:
+        from bnnzoo.inference.chains.whitened import WhitenedChains
+
+        engine, aim = self._engine(density, coordinates.size(density.graph))
+        geometry = geometry if self.whiten else geometry.unwhitened()
+        return WhitenedChains(density, engine, geometry, seed, aim, coordinates)
 
     def _tune(self, chains: WhitenedChains, bar: tqdm) -> None:
+        if self.target_accept:
+            self._check_rejects(chains, bar)
         pilot = chains.tune(self.tune or 0, bar, refit=self.whiten)
-        if self.target_accept and len(pilot) > 50 and pilot.stats["acceptance_rate"].min() == 1:
+        correlation = min(max(pilot.autocorrelation(), _CORRELATION), 0.9999)
+        chains.thin = self.thin or min(math.ceil(math.log(_CORRELATION, correlation)), _MOST_THINNING)
+
+    def _check_rejects(self, chains: WhitenedChains, bar: tqdm) -> None:
+        """Refuse a kernel that accepts even steps a thousand times too long, before tuning runs away."""
+        rates = chains.probe(_HUGE_STEP, _PROBES, bar).stats["acceptance_rate"]
+        if rates.size and rates.min() == 1:
             raise InputError(
                 "This kernel never rejects, so its step size cannot be tuned by acceptance. "
                 "Give step_size, and exact=False if it has no accept step."
             )
-        correlation = min(max(pilot.autocorrelation(), _CORRELATION), 0.9999)
-        chains.thin = self.thin or min(math.ceil(math.log(_CORRELATION, correlation)), _MOST_THINNING)
 
     def _claims(self) -> tuple[Kind, bool]:
         return "markov", self.exact
@@ -125,7 +167,7 @@ class Kernel(EngineBackend):
         return super()._settings() | {"build": _name_of(self.build)}
 
 
-def _name_of(build: Callable[..., Any]) -> str:
+def _name_of(build: Any) -> str:
     """Such as "blackjax.mala" for one of BlackJAX's, or the function's own name."""
     inner = getattr(build, "differentiable", None)
     if inner is not None and inner.__module__.startswith("blackjax."):

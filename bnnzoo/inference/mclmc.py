@@ -90,6 +90,7 @@ class MCLMC(EngineBackend):
     target_accept: float | None = None
     length: float | None = None
     max_steps: int | None = None
+    coordinates: str = "plain"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -6,20 +6,23 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from bnnzoo.inference.chains.backend import ChainBackend, Terrain
+from bnnzoo.inference.chains.backend import Terrain
+from bnnzoo.inference.chains.engine_backend import EngineBackend
 from bnnzoo.inference.core.cost import Meter
 from bnnzoo.inference.core.sizes import MAX_DENSE, refuse_above
 from bnnzoo.inference.target import Target
 from bnnzoo.runtime import checks
-from bnnzoo.runtime.clock import compiling
+from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.seeds import derive
 
 if TYPE_CHECKING:
     import xarray as xr
     from tqdm import tqdm
 
+    from bnnzoo.inference.chains.engine import Engine
     from bnnzoo.inference.chains.sampler import Sampler, Saved
     from bnnzoo.inference.chains.whitened import WhitenedChains
+    from bnnzoo.inference.coordinates.plain import Coordinates
     from bnnzoo.inference.core.density import Density
     from bnnzoo.inference.core.geometry import Geometry
 
@@ -28,7 +31,7 @@ _PROPOSALS = ("auto", "independence", "langevin", "random-walk", "flips")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Metropolis(ChainBackend):
+class Metropolis(EngineBackend):
     """Metropolis-Hastings (Hastings 1970) with a proposal that uses the posterior's curvature.
 
     Every proposal is accepted or rejected on PyMC's exact density. It refuses more than 2,500 parameters,
@@ -50,6 +53,8 @@ class Metropolis(ChainBackend):
         result names the one used.
     thin
         Proposals between two kept draws. By default, enough for the pilot runs to mix.
+    coordinates
+        For local steps in a full network, as for `NUTS`.
     engine
         "jax", or "pymc" for `pm.Metropolis` with PyMC's own defaults, which moves one coordinate at a time.
     budget, spend_all
@@ -70,7 +75,9 @@ class Metropolis(ChainBackend):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check(checks.choice, "proposal", choices=_PROPOSALS)
-        self._check_engine(self.engine, "proposal", "thin")
+        self._check_engine(self.engine, "proposal", "thin", "coordinates")
+        if self.proposal == "independence" and self.coordinates not in ("auto", "plain"):
+            raise InputError("An independence proposal works in plain coordinates. Leave out coordinates.")
 
     def check_size(self, parameters: int) -> None:
         if self.engine == "jax":
@@ -96,35 +103,38 @@ class Metropolis(ChainBackend):
     def _tuned(self, density: Density, geometry: Geometry, seed: int, bar: tqdm) -> Sampler:
         from bnnzoo.inference.proposals.choose import choose, pilot_length
 
-        length = pilot_length(density, self.tune or 0)
-        local = partial(self._tuned_local, density, geometry, length, seed, bar)
-        sampler = choose(density, geometry, self.proposal, length, seed, bar, local)
+        local = partial(super()._tuned, density, geometry, seed, bar)
+        sampler = choose(
+            density, geometry, self.proposal, pilot_length(density, self.tune or 0), seed, bar, local
+        )
         sampler.thin = self.thin or sampler.thin
         return sampler
 
     def _restored(self, density: Density, saved: Saved, seed: int) -> Sampler:
-        from bnnzoo.inference.chains.whitened import saved_geometry
         from bnnzoo.inference.proposals.choose import restored
 
         if self.proposal in ("independence", "flips"):
             return restored(density, saved, self.proposal, seed)
-        chains = self._local(density, saved_geometry(saved), seed, self.proposal == "langevin")
-        chains.restore(saved)
-        return chains
+        return super()._restored(density, saved, seed)
 
-    def _tuned_local(
-        self, density: Density, geometry: Geometry, length: int, seed: int, bar: tqdm, langevin: bool
-    ) -> Sampler:
-        chains = self._local(density, geometry, seed, langevin)
+    def _candidates(self, density: Density) -> list[Coordinates]:
+        from bnnzoo.inference.coordinates.plain import PLAIN
+
+        return [PLAIN] if self.proposal == "independence" else super()._candidates(density)
+
+    def _engine(self, density: Density) -> tuple[Engine, float]:
+        from bnnzoo.inference.proposals.local import LocalEngine
+
+        engine = LocalEngine(langevin=self.proposal != "random-walk")
+        return engine, engine.target_accept
+
+    def _chains(
+        self, density: Density, geometry: Geometry, seed: int, coordinates: Coordinates
+    ) -> WhitenedChains:
+        return super()._chains(density, geometry, derive(seed, "local"), coordinates)
+
+    def _tune(self, chains: WhitenedChains, bar: tqdm) -> None:
+        from bnnzoo.inference.proposals.choose import pilot_length
         from bnnzoo.inference.proposals.local import tune_local
 
-        tune_local(chains, length, bar)
-        return chains
-
-    def _local(self, density: Density, geometry: Geometry, seed: int, langevin: bool) -> WhitenedChains:
-        with compiling():  # this imports BlackJAX, which easy targets never need
-            from bnnzoo.inference.chains.whitened import WhitenedChains
-            from bnnzoo.inference.proposals.local import LocalEngine
-
-        engine = LocalEngine(langevin)
-        return WhitenedChains(density, engine, geometry, derive(seed, "local"), engine.target_accept)
+        tune_local(chains, pilot_length(chains.density, self.tune or 0), bar)

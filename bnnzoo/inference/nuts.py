@@ -14,11 +14,15 @@ from bnnzoo.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
+    from tqdm import tqdm
 
     from bnnzoo.inference.chains.engine import Engine
+    from bnnzoo.inference.chains.sampler import Remarks, Run, Sampler
     from bnnzoo.inference.core.density import Density
 
 _MOST_DEPTH = 30
+_DEFAULT_SECONDS = 480  # of one core
+_FEWEST_GRADIENTS = 2_000
 _LONGEST_SHARE = 0.08  # of a chain's budget, for one trajectory
 
 
@@ -68,20 +72,36 @@ class NUTS(EngineBackend):
         super().__post_init__()
         self._check(checks.count, "max_depth")
         self._check(checks.probability, "target_accept")
-        self._check_engine(self.engine, "max_depth", "thin")
+        self._check_engine(self.engine, "max_depth", "thin", "coordinates")
         if (self.max_depth or 1) > _MOST_DEPTH:
             raise InputError(f"max_depth may be at most {_MOST_DEPTH}, not {self.max_depth}.")
 
     def sample(self, target: Target, seed: int, progress: bool) -> xr.DataTree:
         if self.engine == "jax":
-            return super().sample(target, seed, progress)
+            affordable = float(f"{_DEFAULT_SECONDS / target.gradient_seconds:.2g}")
+            budget = max(int(affordable), _FEWEST_GRADIENTS)
+            bounded = self._filled({"budget": budget}) if self._runs_on(target) else self
+            return EngineBackend.sample(bounded, target, seed, progress)
         from bnnzoo.inference.core import stock
 
         options = {"draws": self.draws, "tune": self.tune, "target_accept": self.target_accept}
         return self._from_stock(stock.sample(target, seed, "NUTS", self.chains, **options))
 
+    def _runs_on(self, target: Target) -> bool:
+        """Whether it draws until it has converged."""
+        return target.multimodal and target.watch is not None and self.draws is None and not self.spend_all
+
+    def _drawn(self, sampler: Sampler, density: Density, draws: int, bar: tqdm) -> tuple[Run, Remarks]:
+        from bnnzoo.inference.chains.stopping import until_converged
+
+        if self._runs_on(density.target):
+            return until_converged(sampler, density, draws, bar)
+        return super()._drawn(sampler, density, draws, bar)
+
     def _resolved(self, terrain: Terrain) -> Self:
         options = super()._resolved(terrain)
+        if self.spend_all and self.draws is None:
+            options._set("draws", 1_000)
         if self.budget is None:
             return options
         affordable = int(math.log2(max(_LONGEST_SHARE * self.budget / self.chains, 2)))

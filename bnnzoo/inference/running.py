@@ -6,11 +6,14 @@ from typing import TypeGuard
 import xarray as xr
 
 from bnnzoo.inference.backend import Backend, TargetBackend
+from bnnzoo.inference.chains.backend import ChainBackend
 from bnnzoo.inference.core.result import Report
+from bnnzoo.inference.kernel import Kernel
 from bnnzoo.inference.target import Target
 from bnnzoo.runtime.clock import Stopwatch, compiling
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.foreign_clock import foreign_compiling
+from bnnzoo.runtime.registry import known
 
 
 def takes_target(inference: object) -> TypeGuard[TargetBackend]:
@@ -50,4 +53,23 @@ def run_backend(inference: Backend, target: Target, seed: int, progress: bool) -
         seconds=watch.seconds,
         settings=report.settings if isinstance(inference, TargetBackend) else {},
     )
-    return report.attach(tree.copy())
+    tree = tree.copy()
+    if "tuning" in tree.children and not isinstance(inference, TargetBackend):  # it wraps one of ours
+        del tree["tuning"]
+    return report.attach(tree)
+
+
+def extend_chains(
+    target: Target, tree: xr.DataTree, draws: int, progress: bool, inference: Backend | None = None
+) -> xr.DataTree:
+    """A chain backend's result with that many more draws. `inference` is needed only for a user's kernel."""
+    from bnnzoo.inference.chains import driver
+
+    driver.tuning_of(tree)
+    name, settings = tree[driver.TUNING_GROUP].attrs["backend"], Report.of(tree).settings
+    if inference is None:
+        built_in = {kind.__name__: kind for kind in known("inference").values()}
+        inference = built_in[name]() if name in built_in else Kernel.named(settings.get("build", name))
+    if not isinstance(inference, ChainBackend) or type(inference).__name__ != name:
+        raise InputError(f"These chains were run by {name}, so {inference!r} cannot extend them.")
+    return inference.extend(target, tree, draws, progress)

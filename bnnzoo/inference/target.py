@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 type Point = Mapping[str, Any]
+type ScaleLaw = Literal["fixed", "spike-and-slab", "exponential"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,44 @@ class Mixture:
     slab: float
     spike: float
     inclusion: float
+
+
+@dataclass(frozen=True, eq=False)
+class ScaleMixture:
+    """The free variables in `scales` have independent entries, each N(0, (scale s)²) given its own s.
+
+    Under the law "fixed", s is 1. Under "spike-and-slab" it is 1 with probability `inclusion`, and
+    otherwise `spike`. Under "exponential", s² is exponential with mean 2, which gives a double exponential.
+    """
+
+    law: ScaleLaw
+    scales: Mapping[str, float]
+    spike: float = 1.0
+    inclusion: float = 0.5
+
+
+class Head(Protocol):
+    """A link that is `features.T @ weights + intercept`. It is hashable, and JAX traces its methods.
+
+    They take the model's variables by name, and the target's data.
+    """
+
+    @property
+    def variables(self) -> tuple[str, str]:
+        """The free variables to which the weights and the intercept are proportional, entry by entry."""
+
+    @property
+    def gaussian(self) -> bool:
+        """Whether y is the link plus Gaussian noise of one SD."""
+
+    def features(self, values: Mapping[str, Any], data: Mapping[str, Any]) -> Any:
+        """Shape (units, rows). They do not depend on `variables`."""
+
+    def layer(self, values: Mapping[str, Any]) -> Any:
+        """The weights above the intercept, shape (units + 1, outputs)."""
+
+    def observations(self, values: Mapping[str, Any], data: Mapping[str, Any]) -> tuple[Any, Any]:
+        """y and the noise's SD, if `gaussian`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +105,13 @@ class Target:
         32-bit floats are accurate enough.
     monitor
         Called with the epoch and the current draws as ADVI goes.
+    scale_mixture, head, by_link
+        For a network: its prior as a scale mixture of Gaussians, its last layer, and its likelihood as a
+        model of the link alone. Chains change their coordinates with these.
+    watch
+        The quantities that a result will be judged on, shape (chain, draw, quantities), from its draws.
+    gradient_seconds
+        Roughly the time of a gradient on one core, from the sizes alone, which sets a default budget.
     """
 
     build: Callable[[], pm.Model]
@@ -84,6 +130,11 @@ class Target:
     monitor: Callable[[float, xr.DataTree], None] | None = None
     given: bool = False
     opened: Callable[[], Target] | None = None
+    scale_mixture: ScaleMixture | None = None
+    head: Head | None = None
+    by_link: Callable[[], Target] | None = None
+    watch: Callable[[xr.DataTree], np.ndarray] | None = None
+    gradient_seconds: float = 1e-4
 
     def cheapest(self) -> Target:
         """The reduced target if there is one."""

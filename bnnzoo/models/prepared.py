@@ -18,6 +18,7 @@ from bnnzoo.inference.advi import ADVI
 from bnnzoo.inference.backend import Backend
 from bnnzoo.inference.core.result import Report
 from bnnzoo.inference.functions import LogDensity, functions_of
+from bnnzoo.inference.kernel import Kernel
 from bnnzoo.inference.nuts import NUTS
 from bnnzoo.inference.running import check_size, run_backend, starts_needed
 from bnnzoo.inference.target import Target
@@ -31,7 +32,9 @@ from bnnzoo.models.fitting.targets import make_target
 from bnnzoo.models.model import Model, Monitor, PreparedModel
 from bnnzoo.models.networks.training import TrainingSet
 from bnnzoo.models.posterior.convergence import announce, judged
+from bnnzoo.models.posterior.draws import Draws
 from bnnzoo.models.posterior.groups import PRIOR_DRAWS, prior_tree
+from bnnzoo.models.posterior.points import watched
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.priors.normal import Normal
 from bnnzoo.models.priors.protocol import BuiltinPrior, Prior
@@ -142,7 +145,9 @@ class Prepared(PreparedModel):
             watch.add(self.timings)
             watch.add(report.seconds)
             frame = pd.DataFrame.from_dict(history, orient="index").rename_axis("epoch") if history else None
-            return judged(self._posterior(tree, seed, watch.seconds, frame))
+            posterior = self._posterior(tree, seed, watch.seconds, frame)
+            posterior._kernel = inference if isinstance(inference, Kernel) else None
+            return judged(posterior)
 
     def posterior(self, idata: xr.DataTree) -> Posterior:
         """Draws that were made elsewhere from `pymc_model`, as a `Posterior`."""
@@ -167,9 +172,9 @@ class Prepared(PreparedModel):
     def target(self, progress: bool = False, watch: Stopwatch | None = None) -> Target:
         """What the built-in backends sample. `watch` is charged with any training of starts."""
         starts = partial(self._starts, progress=progress, watch=watch)
-        return make_target(
-            self._scaled, self.model.parts()["prior"], self._task, starts, lambda: self._summary
-        )
+        design, prior = self._scaled, self.model.parts()["prior"]
+        target = make_target(design, prior, self._task, starts, lambda: self._summary)
+        return replace(target, watch=lambda tree: watched(Draws.of(design, tree)))
 
     def settle(self) -> None:
         """Set the prior's scales now, so that the first backend is not timed for it."""

@@ -156,20 +156,19 @@ def test_a_cost_that_cannot_be_counted_is_nan(prepared):
     assert 700 < prepared.infer(bz.Kernel(build, budget=1000, step_cost=1), seed=1).cost.gradients <= 1100
 
 
-def test_an_outside_backends_compiling_is_counted_apart(prepared):
-    class Outside:
-        independent = True
+def test_an_outside_backends_compiling_is_counted_apart(prepared, monkeypatch):
+    now = [time.perf_counter()]
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
 
+    class Outside:
         def run(self, model, *, seed, initvals=None):
-            now = time.time()
-            for start in (now - 3600, now - 3599):  # as JAX reports a nested trace
-                jax.monitoring.record_event_time_span("/jax/core/compile/jaxpr_trace_duration", start, now)
-            draws = np.random.default_rng(seed).random((1, 50, 4))
-            scalars = {"intercept": draws[..., 0], "sigma": draws[..., 1]}
-            return az.from_dict({"posterior": {"weights": draws} | scalars})
+            now[0] += 100
+            for start in (10, 20):  # as JAX reports a trace inside a trace
+                jax.monitoring.record_event_time_span("/jax/core/compile/jaxpr_trace_duration", start, 80)
+            return az.from_dict({"posterior": {"weights": np.zeros((1, 50, 4))}})
 
     tree = run_backend(Outside(), prepared.target(), 1, False)
-    assert tree.attrs["sample_seconds"] < 0.1 * tree.attrs["compile_seconds"]
+    assert [tree.attrs["compile_seconds"], tree.attrs["sample_seconds"]] == pytest.approx([70, 30])
     assert np.isnan(Report.of(tree).cost.gradients)
 
 

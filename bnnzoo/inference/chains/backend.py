@@ -16,12 +16,13 @@ from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.limits import check_draws
 from bnnzoo.runtime.progress import bar
 from bnnzoo.runtime.seeds import derive
+from bnnzoo.runtime.spec import fields_of
 
 if TYPE_CHECKING:
     import xarray as xr
     from tqdm import tqdm
 
-    from bnnzoo.inference.chains.sampler import Sampler, Saved
+    from bnnzoo.inference.chains.sampler import Remarks, Run, Sampler, Saved
     from bnnzoo.inference.core.density import Density
     from bnnzoo.inference.core.geometry import Geometry
     from bnnzoo.inference.core.result import Kind, Report
@@ -84,43 +85,39 @@ class ChainBackend(TargetBackend):
                 with density.meter.share(_TUNING_SHARE):
                     sampler = options._tuned(density, geometry, seed, shown)
             with watch.stage("sample"):
-                may_thin = self.thin is None
-                run = driver.draw(
-                    sampler, density, options.draws or 0, shown, may_thin=may_thin, spend_all=self.spend_all
-                )
+                run, remarks = self._drawn(sampler, density, options.draws or 0, shown)
                 tree = to_tree(density, run.points, run.stats)
         density.meter.check()
         report = options._report(tree, sampler, density)
-        if len(run) < (options.draws or 0) and not self.spend_all:
-            short = f"The budget paid for {len(run):,} of the {options.draws:,} draws of each chain."
-            report = replace(report, notes=(*report.notes, short))
-        return replace(report, seconds=watch.seconds, seed=seed).attach(
-            driver.with_tuning(tree, sampler.saved())
-        )
+        problems, notes = (*report.problems, *remarks.problems), (*report.notes, *remarks.notes)
+        report = replace(report, problems=problems, notes=notes, seconds=watch.seconds, seed=seed)
+        return report.attach(driver.with_tuning(tree, sampler.saved(), type(self).__name__))
 
     def extend(self, target: Target, tree: xr.DataTree, draws: int, progress: bool) -> xr.DataTree:
         """A result of `sample` with that many more draws of each chain, under the same tuning.
 
-        The backend's own options must be those that the result records.
+        The options are those that the result records, and no budget applies.
         """
         from bnnzoo.inference.chains import driver
         from bnnzoo.inference.core.density import Density
         from bnnzoo.inference.core.result import Report, to_tree
 
+        draws = checks.count("draws", draws)
         before, saved, watch = Report.of(tree), driver.tuning_of(tree), Stopwatch()
+        options = self._recorded(before.settings)
         done, seed = tree["posterior"].sizes["draw"], before.seed or 0
-        with watch.stage("sample"), bar(self.chains * draws, self.title, progress, unit="draw") as shown:
+        with watch.stage("sample"), bar(options.chains * draws, self.title, progress, unit="draw") as shown:
             density = Density(target.cheapest(), 1, Meter())
-            check_draws(self.chains * (done + draws), density.size)
-            sampler = self._restored(density, saved, derive(seed, "extend", done))
-            sampler.thin = self.thin or 1
+            check_draws(options.chains * (done + draws), density.size)
+            sampler = options._restored(density, saved, derive(seed, "extend", done))
+            sampler.thin = options.thin or 1
             run = sampler.run(draws, shown)
             longer = driver.appended(tree, to_tree(density, run.points, run.stats))
         watch.add(before.seconds)
-        report = self._report(longer, sampler, density)
+        report = options._report(longer, sampler, density)
         cost = replace(before.cost + report.cost, training=before.cost.training)
         report = replace(report, seconds=watch.seconds, seed=seed, cost=cost)
-        return report.attach(driver.with_tuning(longer, sampler.saved()))
+        return report.attach(driver.with_tuning(longer, sampler.saved(), type(self).__name__))
 
     @abstractmethod
     def _tuned(self, density: Density, geometry: Geometry, seed: int, bar: tqdm) -> Sampler:
@@ -130,12 +127,30 @@ class ChainBackend(TargetBackend):
     def _restored(self, density: Density, saved: Saved, seed: int) -> Sampler:
         """The chains that gave `saved`."""
 
+    def _drawn(self, sampler: Sampler, density: Density, draws: int, bar: tqdm) -> tuple[Run, Remarks]:
+        """The tuned chains' draws. `draws` is resolved, but the other options are as they were given."""
+        from bnnzoo.inference.chains.driver import draw
+        from bnnzoo.inference.chains.sampler import Remarks
+
+        run = draw(sampler, density, draws, bar, may_thin=self.thin is None, spend_all=self.spend_all)
+        short = f"The budget paid for {len(run):,} of the {draws:,} draws of each chain."
+        return run, Remarks(notes=(short,) if len(run) < draws and not self.spend_all else ())
+
     def _check_density(self, density: Density) -> None:
         """Refuse a model that the backend cannot take."""
         self.check_size(density.size)
 
     def _resolved(self, terrain: Terrain) -> Self:
         return self._filled(self.defaults[terrain])
+
+    def _recorded(self, settings: Mapping[str, Any]) -> Self:
+        """This backend with a result's settings in place of its own plain options."""
+        known = {name: value for name, value in fields_of(self).items() if not callable(value)}
+        return replace(
+            self,
+            **{name: settings[name] for name in known if name in settings}
+            | {"budget": None, "spend_all": False},
+        )
 
     def _claims(self) -> tuple[Kind, bool]:
         """How the draws depend on each other, and whether the method is exact."""

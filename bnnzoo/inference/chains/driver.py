@@ -36,11 +36,12 @@ def draw(
     raise density.meter.too_small(f"{chains} chains to tune and then give {fewest} draws each")
 
 
-def with_tuning(tree: xr.DataTree, saved: Saved) -> xr.DataTree:
-    """The tree, with the chains' last positions and their tuning as a group."""
+def with_tuning(tree: xr.DataTree, saved: Saved, backend: str) -> xr.DataTree:
+    """The tree, with the chains' last positions and their tuning as a group that names the backend."""
     arrays = {name: np.asarray(values) for name, values in saved.items()}
     tree[TUNING_GROUP] = xr.Dataset(
-        {name: ([f"{name}_{axis}" for axis in range(array.ndim)], array) for name, array in arrays.items()}
+        {name: ([f"{name}_{axis}" for axis in range(array.ndim)], array) for name, array in arrays.items()},
+        attrs={"backend": backend},
     )
     return tree
 
@@ -49,8 +50,8 @@ def tuning_of(tree: xr.DataTree) -> Saved:
     """The inverse of `with_tuning`."""
     if TUNING_GROUP not in tree.children:
         raise InputError(
-            "These draws do not hold their chains' tuning, so they cannot be extended. That is so for a "
-            "file from version 0.1. Fit again with more draws."
+            "These draws cannot be extended, since they hold no chains' tuning. Only the built-in chain "
+            'backends with engine="jax" keep it, and only since version 0.2. Fit again with more draws.'
         )
     return {str(name): array.values for name, array in tree[TUNING_GROUP].data_vars.items()}
 

@@ -67,7 +67,7 @@ class KernelEngine(Engine):
     ) -> tuple[ChainState, Tally]:
         adapting = controls._replace(tuning=controls.tuning & self.adapts)
         size = step_size.current(state.own.averaging, adapting)
-        _, step = _pair(self.build, logp, size)
+        _, step = _pair(self.build, logp, state.z, size)
 
         def transition(i: jax.Array, carry: tuple) -> tuple:
             old, totals, _ = carry
@@ -93,7 +93,7 @@ class KernelEngine(Engine):
         return moved, jax.tree.map(jnp.nan_to_num, tally)
 
     def enter(self, key: jax.Array, state: ChainState, logp: LogDensityFunction) -> tuple[ChainState, Tally]:
-        init, _ = _pair(self.build, logp, jnp.exp(state.own.averaging.log_step_size_avg))
+        init, _ = _pair(self.build, logp, state.z, jnp.exp(state.own.averaging.log_step_size_avg))
         inner = _started(init, state.z, key)
         return state._replace(own=state.own._replace(inner=inner)), jax.tree.map(np.nan_to_num, self.costs[0])
 
@@ -121,7 +121,7 @@ def engine_for(
     try:
         with compiling(), jax.enable_x64(True):
             key, z = jax.random.key(0), jnp.zeros(size)
-            init, advance = _pair(build, marked_logp, jnp.asarray(0.1))
+            init, advance = _pair(build, marked_logp, z, jnp.asarray(0.1))
             state = jax.eval_shape(lambda: _started(init, z, key))
             new, info = jax.eval_shape(advance, key, state)
             if jax.tree.structure(new) != jax.tree.structure(state) or _position(new).shape != z.shape:
@@ -138,8 +138,19 @@ def engine_for(
     return KernelEngine(build, step, adapts, costs, counted, _field(state, "logdensity_grad") is not None)
 
 
-def _pair(build: Build, logp: LogDensityFunction, size: jax.Array) -> tuple[Callable, Callable]:
-    built = build(logp, size)
+@dataclass(frozen=True, eq=False)
+class _Sized:
+    """A log density that knows the length of its vector."""
+
+    function: LogDensityFunction
+    size: int
+
+    def __call__(self, z: jax.Array) -> jax.Array:
+        return self.function(z)
+
+
+def _pair(build: Build, logp: LogDensityFunction, z: jax.Array, step: jax.Array) -> tuple[Callable, Callable]:
+    built = build(_Sized(logp, len(z)), step)
     return built if isinstance(built, tuple) else (built.init, built.step)
 
 

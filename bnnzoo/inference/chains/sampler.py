@@ -88,6 +88,10 @@ class Sampler(ABC):
         """What one transition of one chain takes from the budget."""
         return 1.0
 
+    def shorten_steps(self, factor: float) -> None:
+        """Take shorter steps from now on. Only a sampler whose transitions can diverge is asked to."""
+        raise NotImplementedError
+
     def remarks(self, stats: Stats) -> Remarks:
         """What the statistics show, apart from divergences, which the judge looks for."""
         return Remarks()

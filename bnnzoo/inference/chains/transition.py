@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 
-from bnnzoo.inference.chains.coordinates import PLAIN, Coordinates
 from bnnzoo.inference.chains.engine import ChainState, Engine, LogDensityFunction
 from bnnzoo.inference.chains.step_size import Controls
+from bnnzoo.inference.coordinates.plain import PLAIN, Coordinates
 from bnnzoo.inference.core.cost import Tally
 from bnnzoo.inference.core.gaussian import stretch, unstretch
 from bnnzoo.inference.core.graph import Data, Graph

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from bnnzoo.inference.chains.coordinates import PLAIN, Coordinates
 from bnnzoo.inference.chains.engine import ChainState, Engine
 from bnnzoo.inference.chains.sampler import Remarks, Run, Sampler, Saved, Stats
 from bnnzoo.inference.chains.step_size import Controls, windows
 from bnnzoo.inference.chains.transition import ChainSettings, Draw, Transition, Walker
+from bnnzoo.inference.coordinates.plain import PLAIN, Coordinates
 from bnnzoo.inference.core.cost import Cost, Tally
 from bnnzoo.inference.core.density import Density, to_numpy
 from bnnzoo.inference.core.gaussian import Gaussian, pull_back
@@ -93,9 +93,21 @@ class WhitenedChains(Sampler):
             own, self.steps[chain] = self.engine.settle(walker.state.own, stats)
             self._walkers[chain] = walker._replace(state=walker.state._replace(own=own))
         if refit and len(run) >= _FEWEST_TO_REFIT:
-            self.geometry = self.geometry.matched(kept.z, kept.gradient)
-            self._walkers = []
+            self.geometry = self.coordinates.refitted(self.density, self.geometry, kept.z, kept.gradient)
+            later = np.concatenate(run.points[:, :: -max(len(run) // 8, 1)][:, :4])
+            self.fixed, self._walkers = self.coordinates.constants(self.density, later), []
+        if self.coordinates != PLAIN:  # the chains share one whitening, and each has seen little of the whole
+            self.steps, self._walkers = [float(np.exp(np.log(self.steps).mean()))] * len(self.steps), []
         return run
+
+    def probe(self, factor: float, draws: int, bar: tqdm) -> Run:
+        """A few draws with every step `factor` times as long. The chains stay where they were."""
+        steps, geometry = self.steps, self.geometry
+        self.steps = [factor * step for step in steps]
+        self.restart()
+        kept = self._loop.run(self._walkers, self._settings(tuning=False), draws, bar)[1]
+        self.steps, self.geometry, self._walkers = steps, geometry, []
+        return Run(kept.z, kept.stats)
 
     def restart(self) -> None:
         """Put the chains at `geometry.positions`, with `steps`, under the present whitening."""
@@ -127,7 +139,10 @@ class WhitenedChains(Sampler):
         return Run(run.points, self.engine.reported(run.stats))
 
     def choices(self) -> dict[str, Any]:
-        return self.engine.choices()
+        return self.engine.choices() | {"coordinates": self.coordinates.name}
+
+    def shorten_steps(self, factor: float) -> None:
+        self.steps, self._walkers = [factor * step for step in self.steps], []
 
     def remarks(self, stats: Stats) -> Remarks:
         return self.engine.remarks(stats)

@@ -53,7 +53,7 @@ class Geometry:
 
     def unwhitened(self) -> "Geometry":
         """The same starts, with no preconditioner."""
-        size = self.positions.shape[1]
+        size = len(self.gaussians[0].centre)
         return Geometry(
             [Gaussian(np.zeros(size), np.ones(size))] * len(self.positions), self.positions, True, False
         )

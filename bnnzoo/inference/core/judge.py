@@ -9,6 +9,7 @@ import xarray as xr
 from bnnzoo.evaluation.diagnostics import PARETO_LIMIT, Diagnostics, chain_diagnostics, pareto_k
 from bnnzoo.evaluation.particles import between_runs
 from bnnzoo.inference.core.result import Report
+from bnnzoo.runtime.errors import ConvergenceWarning, warn
 
 DIVERGENCE_LIMIT = 0.005
 _DIVERGENCE_NAMES = ("diverging", "divergences", "is_divergent")
@@ -56,6 +57,12 @@ def judge(tree: xr.DataTree, values: np.ndarray, subject: str = "the function") 
             )
     exact = report.exact and report.kind == "markov"
     return replace(found, problems=(*problems, *found.problems), notes=tuple(notes), exact=exact)
+
+
+def warn_unless_ok(diagnostics: Diagnostics, backend: str) -> None:
+    """Tell the user of a fit that failed its diagnostics."""
+    if not diagnostics.ok:
+        warn(f"This fit by {backend} has not converged. {' '.join(diagnostics.problems)}", ConvergenceWarning)
 
 
 def divergence_problems(diverging: np.ndarray, options: Collection[str] = ()) -> list[str]:

@@ -24,9 +24,9 @@ def choose(
     length: int,
     seed: int,
     bar: tqdm,
-    local: Callable[[bool], Sampler],
+    local: Callable[[], Sampler],
 ) -> Sampler:
-    """The tuned proposal. `local(langevin)` gives tuned chains of local steps."""
+    """The tuned proposal. `local()` gives tuned chains of local steps."""
     mixture, at_a_mode = density.target.mixture, geometry.curved and geometry.shared
     if wanted in ("auto", "flips") and mixture is not None and at_a_mode:
         with compiling():  # this imports BlackJAX, which easy targets never need
@@ -41,7 +41,7 @@ def choose(
         independence = Independence(density, geometry.gaussians[0], geometry.positions, seed)
         if independence.tune(length, bar):
             return independence
-    chains = local(wanted != "random-walk")
+    chains = local()
     if wanted != "independence":
         return chains
     saved = chains.saved()

@@ -86,7 +86,7 @@ class Flips(Sampler):
         self._local = bool(local)
 
     def choices(self) -> dict[str, str]:
-        return {"proposal": "flips"}
+        return {"proposal": "flips", "coordinates": "plain"}
 
     def _affords(self, length: int) -> bool:
         """Whether the budget pays for another pilot run and a refit."""

@@ -73,7 +73,7 @@ class Independence(Sampler):
         self._share, self._width = saved["tails"].tolist()
 
     def choices(self) -> dict[str, str]:
-        return {"proposal": "independence"}
+        return {"proposal": "independence", "coordinates": "plain"}
 
     def _piece(self, draws: int) -> Run:
         (chains, size), steps, rng = self._positions.shape, draws * self.thin, self._rng

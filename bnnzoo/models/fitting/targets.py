@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from bnnzoo.inference.target import Point, Target
-from bnnzoo.models.fitting.dense import Linear
+from bnnzoo.models.fitting.dense import DenseNetwork, Linear
 from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.head import DenseHead, link_target
 from bnnzoo.models.fitting.pymc_model import build_model, model_data, summary_rows
 from bnnzoo.models.fitting.starts import Start
 from bnnzoo.models.likelihoods.bernoulli import Bernoulli
@@ -20,6 +21,8 @@ from bnnzoo.runtime.spec import shareable
 
 _MOST_SINGLE_ROWS = 200_000
 _LARGEST_SINGLE = 1e3
+# The time of a network's gradient: a fixed part, and for each row a part for each weight and each unit.
+_GRADIENT_SECONDS, _WEIGHT_SECONDS, _UNIT_SECONDS = 5e-5, 3e-10, 5e-9
 
 
 def make_target(
@@ -67,6 +70,17 @@ def make_target(
     }
     opened = replace(target, build=partial(build_model, design, prior, shifted), data=shifted)
     target = replace(target, opened=lambda: opened)
+    if architecture.multimodal:
+        seconds = _GRADIENT_SECONDS + len(task.y) * (
+            _WEIGHT_SECONDS * design.size + _UNIT_SECONDS * architecture.widest()
+        )
+        target = replace(target, gradient_seconds=seconds * (1 if target.single else 2))
+    if type(architecture) is DenseNetwork and ours and (mixture := hints.scale_mixture(blocks)):
+        *_, weights, intercept = mixture.scales
+        noise = likelihood.noise if isinstance(likelihood, Gaussian) else None
+        head = DenseHead(architecture, (weights, intercept), isinstance(likelihood, Gaussian), noise)
+        by_link = partial(link_target, likelihood, task.outputs, data, target.single)
+        return replace(target, scale_mixture=mixture, head=head, by_link=by_link)
     if type(likelihood) is Bernoulli and linear:
         same = data | {"ones": np.array(1.0), "stands_for": np.array(1.0)}
         return replace(

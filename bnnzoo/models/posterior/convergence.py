@@ -1,9 +1,8 @@
 """Judging a fit by its function, never by its weights."""
 
-from bnnzoo.inference.core.judge import judge
+from bnnzoo.inference.core.judge import judge, warn_unless_ok
 from bnnzoo.models.posterior.points import watched
 from bnnzoo.models.posterior.posterior import Posterior
-from bnnzoo.runtime.errors import ConvergenceWarning, warn
 
 
 def judged(posterior: Posterior) -> Posterior:
@@ -14,7 +13,5 @@ def judged(posterior: Posterior) -> Posterior:
 
 def announce[P: Posterior](posterior: P) -> P:
     """The posterior, after a warning if it failed its diagnostics."""
-    if not posterior.diagnostics.ok:
-        problems = " ".join(posterior.diagnostics.problems)
-        warn(f"This fit by {posterior.backend} has not converged. {problems}", ConvergenceWarning)
+    warn_unless_ok(posterior.diagnostics, posterior.backend)
     return posterior

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from bnnzoo.evaluation.diagnostics import Diagnostics
+from bnnzoo.inference.backend import Backend
 from bnnzoo.models.fitting.starts import named
 from bnnzoo.models.posterior.draws import Draws, noise_seed
 from bnnzoo.models.posterior.posterior import Posterior
@@ -82,6 +83,15 @@ class CrossFitPosterior(Posterior):
         root = noise_seed(self.seed, seed)
         priors = [member.prior(each, seeds.derive(root, i)) for i, member in enumerate(self.members)]
         return CrossFitPosterior(self.model, priors, root, {})
+
+    def _extended(self, draws: int, inference: Backend | None, progress: bool) -> Posterior:
+        members = [member._extended(draws, inference, progress) for member in self.members]
+        timings = dict(self.timings)
+        for old, new in zip(self.members, members, strict=True):
+            timings = {
+                stage: spent + new.timings[stage] - old.timings[stage] for stage, spent in timings.items()
+            }
+        return CrossFitPosterior(self.model, members, self.seed, timings)
 
     def network_predictions(self, X: Any) -> np.ndarray:
         """What each member's network predicts with the head that it was trained with: (members, rows)."""

@@ -15,7 +15,9 @@ from scipy.special import logsumexp
 
 from bnnzoo.data.encoder import Encoded
 from bnnzoo.evaluation.diagnostics import Diagnostics
+from bnnzoo.inference.backend import Backend
 from bnnzoo.inference.core.cost import Cost
+from bnnzoo.inference.core.judge import judge, warn_unless_ok
 from bnnzoo.inference.core.result import Report
 from bnnzoo.models.archive import writing
 from bnnzoo.models.fitting.design import Design
@@ -23,10 +25,13 @@ from bnnzoo.models.fitting.record import PosteriorRecord
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.posterior import display, groups, inclusion, intervals
 from bnnzoo.models.posterior.draws import Draws, log_likelihood, noise_seed
+from bnnzoo.models.posterior.extending import continued
+from bnnzoo.models.posterior.points import watched
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.clock import Stopwatch
 from bnnzoo.runtime.pairing import check_pairing
 from bnnzoo.runtime.settings import HasParts
+from bnnzoo.runtime.threads import one_blas_thread
 
 
 class Posterior:
@@ -59,6 +64,7 @@ class Posterior:
     ) -> None:
         self.model, self.design, self._idata = model, design, idata
         self.seed, self.history, self.diagnostics = seed, history, diagnostics
+        self._kernel: Backend | None = None  # a user's, which the draws cannot name
         self.timings = Stopwatch().seconds | dict(timings or {})
 
     @property
@@ -239,9 +245,32 @@ class Posterior:
             seed,
         )
 
+    def extend(self, draws: int, *, inference: Backend | None = None, progress: bool = True) -> Posterior:
+        """A new fit in which the same chains, with their tuning, have that many more draws each.
+
+        It works for every chain backend, also after `save` and `load`. Only a loaded fit by a `Kernel` of
+        your own needs that kernel again, as `inference`.
+        """
+        longer = self._extended(checks.count("draws", draws), inference, progress)
+        warn_unless_ok(longer.diagnostics, longer.backend)
+        return longer
+
+    def _extended(self, draws: int, inference: Backend | None, progress: bool) -> Posterior:
+        inference = inference or self._kernel
+        with one_blas_thread():
+            tree = continued(self._record(), draws, inference, progress)
+            before, after = (Report.of(each).seconds for each in (self._idata, tree))
+            timings = {stage: self.timings[stage] + after[stage] - before[stage] for stage in after}
+            longer = Posterior(self.model, self.design, tree, seed=self.seed, timings=timings)
+            longer.diagnostics, longer._kernel = judge(tree, watched(longer.draws)), inference
+        return longer
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, training rows included, for `bnnzoo.load`. It is written whole or not at all."""
         writing.save(self._record(), [member._record() for member in self.members], path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kernel": None}
 
     def __repr__(self) -> str:
         return display.text(display.facts_of(self._record(), self.draws, self.backend))

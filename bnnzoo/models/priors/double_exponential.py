@@ -1,12 +1,13 @@
 """The double exponential prior, also called Laplace's."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
+from bnnzoo.inference.target import ScaleMixture
 from bnnzoo.models.priors import learned
 from bnnzoo.models.priors.protocol import Block, BuiltinPrior
 from bnnzoo.runtime import checks
@@ -50,6 +51,10 @@ class DoubleExponential(BuiltinPrior):
 
     def deviation(self, suggested: float) -> float:
         return math.sqrt(2) * self.scale if self.scale else suggested
+
+    def scale_mixture(self, blocks: Sequence[Block]) -> ScaleMixture:
+        medians = [self.scale or block.scale / math.sqrt(2) for block in blocks]
+        return ScaleMixture("exponential", learned.scales(blocks, medians, self.learn))
 
     def rough(self) -> str:
         return "the double exponential prior has a kink at zero"

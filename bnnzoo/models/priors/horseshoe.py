@@ -1,11 +1,13 @@
 """The regularised horseshoe prior."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from bnnzoo.inference.target import ScaleMixture
+from bnnzoo.models.priors import learned
 from bnnzoo.models.priors.protocol import Block, BuiltinPrior
 from bnnzoo.runtime import checks
 
@@ -61,6 +63,9 @@ class Horseshoe(BuiltinPrior):
         raw = weights * np.sqrt(1 + (shrunk / (_SLAB * scale)) ** 2) / shrunk
         values = {"raw": raw, "local": local, "global": np.array(_GLOBAL * scale)}
         return {f"{block.name}_{part}": value for part, value in values.items()}
+
+    def scale_mixture(self, blocks: Sequence[Block]) -> ScaleMixture:
+        return ScaleMixture("fixed", learned.scales(blocks, [self.scale or b.scale for b in blocks], "unit"))
 
     def rough(self) -> str:
         return "the horseshoe's scales have no joint mode with its weights"

@@ -4,7 +4,7 @@ A last layer keeps its weights as the parameters. A full network's parameters ar
 scale: with hundreds of loose weights, the slightest bias in a sampler would else drive that scale to zero.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,12 @@ def variable(block: Block, median: Any, learn: str | None, make: Callable[[str, 
     if not block.deep:
         return make(block.name, scale)
     return pm.Deterministic(block.name, scale * make(f"{block.name}_raw", 1.0), dims=block.dims)
+
+
+def scales(blocks: Sequence[Block], medians: Sequence[float], learn: str | None) -> dict[str, float]:
+    """The fixed scale of the free variable that each block of a full network is proportional to."""
+    pairs = zip(blocks, medians, strict=True)
+    return dict((f"{b.name}_raw", 1.0) if learn and not b.bias else (b.name, median) for b, median in pairs)
 
 
 def start(block: Block, median: float, learn: str | None, weights: np.ndarray) -> Mapping[str, np.ndarray]:

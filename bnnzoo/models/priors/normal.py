@@ -1,11 +1,12 @@
 """The Normal prior."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
+from bnnzoo.inference.target import ScaleMixture
 from bnnzoo.models.priors import learned
 from bnnzoo.models.priors.protocol import Block, BuiltinPrior
 from bnnzoo.runtime import checks
@@ -51,6 +52,11 @@ class Normal(BuiltinPrior):
 
     def deviation(self, suggested: float) -> float:
         return self.scale or suggested
+
+    def scale_mixture(self, blocks: Sequence[Block]) -> ScaleMixture:
+        return ScaleMixture(
+            "fixed", learned.scales(blocks, [self.scale or b.scale for b in blocks], self.learn)
+        )
 
     def rough(self) -> str | None:
         return "a learned scale has no joint mode with its weights" if self.learn else None

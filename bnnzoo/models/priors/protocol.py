@@ -1,12 +1,12 @@
 """What a prior is."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from bnnzoo.inference.target import Mixture
+from bnnzoo.inference.target import Mixture, ScaleMixture
 from bnnzoo.runtime.spec import Spec
 
 
@@ -60,6 +60,10 @@ class BuiltinPrior(Spec):
 
     def rough(self) -> str | None:
         """Why the posterior has no smooth mode, if it has none."""
+        return None
+
+    def scale_mixture(self, blocks: Sequence[Block]) -> ScaleMixture | None:
+        """The free variables that the blocks are proportional to, if they are scale mixtures of Gaussians."""
         return None
 
     def mixture(self, names: tuple[str, ...]) -> Mixture | None:

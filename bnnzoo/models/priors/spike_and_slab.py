@@ -1,13 +1,13 @@
 """The spike-and-slab prior."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
-from bnnzoo.inference.target import Mixture
+from bnnzoo.inference.target import Mixture, ScaleMixture
 from bnnzoo.models.priors import learned
 from bnnzoo.models.priors.protocol import Block, BuiltinPrior
 from bnnzoo.runtime import checks
@@ -95,6 +95,14 @@ class SpikeAndSlab(BuiltinPrior):
 
     def rough(self) -> str:
         return "spike-and-slab has a mode for each pattern of included weights"
+
+    def scale_mixture(self, blocks: Sequence[Block]) -> ScaleMixture | None:
+        scales = {block.name: self.slab for block in blocks}
+        return (
+            None
+            if self.learn
+            else ScaleMixture("spike-and-slab", scales, self.spike / self.slab, self.inclusion)
+        )
 
     def mixture(self, names: tuple[str, ...]) -> Mixture | None:
         return None if self.learn else Mixture(names, self.slab, self.spike, self.inclusion)

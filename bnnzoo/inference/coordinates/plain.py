@@ -1,13 +1,14 @@
 """The coordinates that a chain moves in. They may change its speed, never the distribution."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
 from bnnzoo.inference.core.cost import Tally
 from bnnzoo.inference.core.density import Density
+from bnnzoo.inference.core.geometry import Geometry
 from bnnzoo.inference.core.graph import Data, Graph
 
 
@@ -15,14 +16,36 @@ from bnnzoo.inference.core.graph import Data, Graph
 class Coordinates:
     """PyMC's own unconstrained coordinates. A subclass moves in others, and may draw latent variables.
 
-    Its methods are traced by JAX. `x` is the position, `theta` the model's own vector, and `fixed` the
+    JAX traces its methods. `x` is the position, `theta` the model's own vector, and `fixed` the
     arrays that `constants` gave.
+
+    Attributes
+    ----------
+    name
+        The value of a backend's `coordinates` option that asks for them.
+    relative_cost
+        Roughly the time of a gradient over that of a plain one.
     """
+
+    name: ClassVar[str] = "plain"
+    relative_cost: ClassVar[float] = 1.0
 
     @property
     def label(self) -> str:
         """How a result names these coordinates, or nothing for PyMC's own."""
         return ""
+
+    def size(self, graph: Graph) -> int:
+        """The length of the position."""
+        return graph.size
+
+    def geometry(self, density: Density, plain: Geometry) -> Geometry:
+        """The whitening to start with, from that for PyMC's own coordinates. Not traced."""
+        return plain
+
+    def refitted(self, density: Density, geometry: Geometry, z: np.ndarray, pulled: np.ndarray) -> Geometry:
+        """The whitening that suits a pilot run's whitened draws and gradients. Not traced."""
+        return geometry.matched(z, pulled)
 
     def constants(self, density: Density, points: np.ndarray) -> Any:
         """The arrays that define the coordinates, fitted to some of the model's vectors. Not traced."""
