@@ -24,7 +24,6 @@ from bnnzoo.models.prepared import Prepared
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.errors import ConvergenceWarning, InputError, warn
 from bnnzoo.runtime.progress import say
-from bnnzoo.runtime.spec import fields_of
 from bnnzoo.runtime.threads import one_blas_thread
 from bnnzoo.studies.references import certificate
 from bnnzoo.studies.references.densities import last_vectors, log_densities, target_for
@@ -189,9 +188,7 @@ class _Runner:
         if isinstance(backend, SMC):  # particles cannot be added, so it starts again
             return self._fit(replace(backend, draws=wanted + -wanted % 64), attempt.wasted + attempt.cost)
         assert isinstance(backend, ChainBackend)
-        settings = Report.of(attempt.tree).settings
-        tuned = replace(backend, **{name: settings[name] for name in fields_of(backend) if name != "build"})
-        tree = tuned.extend(target_for(self.model), attempt.tree, wanted - draws, self.progress)
+        tree = backend.extend(target_for(self.model), attempt.tree, wanted - draws, self.progress)
         return replace(attempt, fit=self.model.posterior(tree) if isinstance(self.model, Prepared) else tree)
 
     def _fit(self, backend: Backend, wasted: float) -> _Attempt:
