@@ -8,7 +8,10 @@ nav:
   - Start: index.md
   - Fitting:
       - Models, priors and likelihoods: models.md
+      - Your own Keras network: keras.md
       - Backends: backends.md
+      - Sampling a full network: full-networks.md
+      - Your own PyMC model: pymc-models.md
       - Reading diagnostics: diagnostics.md
       - Your data: data.md
       - scikit-learn: scikit-learn.md
@@ -19,7 +22,7 @@ nav:
       - Comparing backends: comparing.md
       - References and the evidence: references.md
       - Simulation studies: studies.md
-      - Clusters: clusters.md
+      - Workers and clusters: clusters.md
   - Measurements:
       - The two theses: theses.md
       - Accuracy and speed: benchmarks.md
@@ -27,6 +30,8 @@ nav:
       - Command line: command-line.md
       - Python API: api.md
       - Stored formats: formats.md
+      - A study's folder: study-folder.md
+      - Upgrading from 0.1: upgrading.md
       - Limits: limits.md
       - Extending: extending.md
       - Architecture: architecture.md
@@ -41,8 +46,7 @@ markdown_extensions:
   - pymdownx.arithmatex: { generic: true }
   - toc: { permalink: true }
 extra_css: [manual.css]
-extra_javascript:
-  - https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-mml-chtml.js
+hooks: [scripts/formulas.py]
 plugins:
   - search
   - mkdocstrings:

@@ -14,9 +14,11 @@ import numpy as np
 
 import bnnzoo as bz
 from benchmarks import table
+from benchmarks.convergence import NETWORKS
 from benchmarks.last_layer import G0, size, thesis_model
 from benchmarks.scale import table_of
 from benchmarks.table import Figure, Figures, Options, timed
+from bnnzoo.inference.coordinates.choice import candidates
 from bnnzoo.inference.core.density import Density
 from bnnzoo.models.prepared import Prepared
 from bnnzoo.runtime.compiled import Compiled
@@ -46,7 +48,9 @@ def _products(weights: list[Any], data: Any) -> Any:
     return jnp.sum(functools.reduce(jnp.matmul, weights, data["X"]) ** 2)
 
 
-def _figure(measure: str, prepared: Prepared, hidden: tuple[int, ...], tiny: bool) -> Figure:
+def _figure(
+    measure: str, prepared: Prepared, hidden: tuple[int, ...], tiny: bool, name: str = "plain"
+) -> Figure:
     density, rng, count = (
         Density(prepared.target().cheapest()),
         np.random.default_rng(1),
@@ -54,10 +58,20 @@ def _figure(measure: str, prepared: Prepared, hidden: tuple[int, ...], tiny: boo
     )
     widths = (density.data["X"].shape[1], *hidden)
     weights = [rng.normal(0, 0.1, shape) for shape in [*itertools.pairwise(widths), widths[-1:]]]
-    ours = _microseconds(density.graph.logp, density.starts[0], density, count)
+    (chosen,) = candidates(density.target, name)
+    fixed = chosen.constants(density, density.starts)
+
+    def enter(graph: Any, theta: Any, fixed: Any, data: Any) -> tuple[Any, Any]:
+        return chosen.enter(graph, jax.random.key(0), theta, fixed, data)[:2]
+
+    start, latent = density.call(enter, density.starts[0], fixed)
+    arguments = jax.tree.map(lambda array: np.asarray(array, density.data["X"].dtype), (latent, fixed))
+    ours = _microseconds(
+        lambda x, data: chosen.logp(density.graph, x, *arguments, data), start, density, count
+    )
     bare = _microseconds(_products, weights, density, count)
     note = f"{density.rows:,} rows, {density.size:,} parameters, {64 if density.graph.x64 else 32} bits"
-    return Figure.ratio(measure, ours, bare, "µs", at_most=2, note=note)
+    return Figure.ratio(measure, ours, bare, "µs", at_most=2 if name == "plain" else None, note=note)
 
 
 def last_layer(options: Options) -> Figures:
@@ -74,5 +88,17 @@ def full_network(options: Options) -> Figures:
         yield _figure(f"{width} x {width} over its products", prepared, (width, width), options.tiny)
 
 
+def coordinates(options: Options) -> Figures:
+    """Two of the convergence benchmark's networks, in the coordinates that they allow."""
+    allowed = {
+        "tanh 20 x 20, n = 500": ("integrated", "whitened"),
+        "g0, tanh 16 x 16, n = 2,000": ("whitened",),
+    }
+    for label, names in allowed.items():
+        prepared = NETWORKS[label].prepared(1)
+        for name in ("scaled", *names):
+            yield _figure(f"{label}: {name}", prepared, prepared.model.network.hidden, options.tiny, name)
+
+
 if __name__ == "__main__":
-    table.main("gradient", __doc__, [last_layer, full_network])
+    table.main("gradient", __doc__, [last_layer, full_network, coordinates])

@@ -81,7 +81,7 @@ def timed[T](call: Callable[[], T]) -> tuple[T, float]:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     """The options of every speed benchmark."""
-    parser.add_argument("--data", type=Path, help="the folder that holds yacht.csv")
+    parser.add_argument("--data", type=Path, help="the folder that holds yacht.csv and concrete.csv")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--save", action="store_true", help="write the figures to benchmarks/results")
     mode("--tiny", action="store_true", help="only check that the script runs; the figures mean nothing")

@@ -31,15 +31,17 @@ class NUTS(EngineBackend):
     """BlackJAX's No-U-Turn sampler (Hoffman and Gelman 2014), whitened by the posterior's curvature.
 
     The whitening starts from the Hessian at the mode, and is refitted to draws and gradients while
-    tuning. In a full network each chain starts from its own trained weights, with a diagonal metric.
+    tuning. In a full network each chain starts from its own trained weights, moves in the best
+    `coordinates`, and goes on until the fit passes its checks or the budget is spent.
 
     Parameters
     ----------
     draws
-        Draws kept from each chain: 1,000 by default, or 250 for a full network.
+        Draws kept from each chain. The default is 1,000, or for a full network as many as it takes to
+        converge, from 250.
     tune
-        Tuning steps for each chain. The default is 200 from a smooth mode, 400 for a full network, 500
-        under a rough prior, and 1,000 where no mode was found.
+        Tuning steps for each chain. The default is 200 from a smooth mode or for a full network, 500 under
+        a rough prior, and 1,000 where no mode was found.
     chains
         The number of chains, which run side by side on the machine's cores.
     thin
@@ -49,10 +51,13 @@ class NUTS(EngineBackend):
     max_depth
         A trajectory has at most `2 ** max_depth` steps: 10 by default, or 7 for a full network. It is
         lowered if one trajectory could take over 8% of a chain's budget.
+    coordinates
+        For a full network: "plain", "scaled", "whitened", "integrated", or "auto" to choose by pilot runs.
     engine
         "jax", or "pymc" for the plain `pm.sample` with PyMC's own defaults.
     budget, spend_all
-        The most gradients to spend over all chains, and whether to go on until they are spent.
+        The most gradients to spend over all chains, and whether to go on until they are spent. A full
+        network's default budget follows from its size, and takes about five minutes on two cores.
     """
 
     name: ClassVar[str] = "nuts"
@@ -61,7 +66,7 @@ class NUTS(EngineBackend):
         "smooth": {"draws": 1_000, "tune": 200, "target_accept": 0.8, "max_depth": 10},
         "modeless": {"draws": 1_000, "tune": 1_000, "target_accept": 0.8, "max_depth": 10},
         "rough": {"draws": 1_000, "tune": 500, "target_accept": 0.9, "max_depth": 10},
-        "network": {"draws": 250, "tune": 400, "target_accept": 0.8, "max_depth": 7},
+        "network": {"draws": 250, "tune": 200, "target_accept": 0.8, "max_depth": 7},
     }
 
     target_accept: float | None = None

@@ -1,12 +1,14 @@
 """Comparing fits by leave-one-out cross-validation."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
-from bnnzoo.models.posterior.groups import rows_fingerprint
+from bnnzoo.evaluation.diagnostics import PARETO_LIMIT
+from bnnzoo.models.posterior.groups import is_posterior, rows_fingerprint
 from bnnzoo.models.posterior.posterior import Posterior
-from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.errors import ConvergenceWarning, InputError, warn
 
 
 def compare_loo(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
@@ -14,11 +16,17 @@ def compare_loo(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
 
     ArviZ checks only that the numbers of rows agree. Two last layers with different seeds pass that check
     and yet saw different halves of the data, so their scores differ for a reason that is not the model.
+
+    PSIS-LOO (Vehtari, Gelman and Gabry 2017) needs draws from the posterior, so ensembles, dropout and
+    prior draws are refused. An approximation is corrected by its importance ratios (Magnusson et al. 2019)
+    if their Pareto k is at most 0.7. The column `draws` says "exact", "corrected", "approximate" or "not
+    converged" for each fit, and the last two also warn.
     """
     import arviz as az
 
     if not isinstance(posteriors, Mapping) or len(posteriors) < 2:
         raise InputError("compare_loo takes a dict of at least two fits, by name.")
+    kinds = {name: _kind_of_draws(name, posterior) for name, posterior in posteriors.items()}
     (first, reference), *others = posteriors.items()
     for name, posterior in others:
         if rows_fingerprint(posterior.design) != rows_fingerprint(reference.design):
@@ -29,6 +37,36 @@ def compare_loo(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
             )
         if (posterior.design.rows.task == "real") != (reference.design.rows.task == "real"):
             raise InputError(f"One of {first!r} and {name!r} gives densities and the other probabilities.")
-    return az.compare(
-        {name: posterior.with_groups("log_likelihood") for name, posterior in posteriors.items()}
-    )
+    if doubtful := [
+        f"{name!r} is {kind}" for name, kind in kinds.items() if kind not in ("exact", "corrected")
+    ]:
+        warn(
+            f"LOO supposes draws from the posterior, but {' and '.join(doubtful)}, so the ranking may "
+            "be wrong. Use a converged NUTS() fit, or score held-out rows with bz.scores.evaluate.",
+            ConvergenceWarning,
+        )
+    table = az.compare({name: _loo(posterior, kinds[name]) for name, posterior in posteriors.items()})
+    return table.assign(draws=pd.Series(kinds))
+
+
+def _kind_of_draws(name: str, posterior: Posterior) -> str:
+    if not is_posterior(posterior.model, posterior.idata):
+        raise InputError(
+            f"The draws of {name!r} ({posterior.backend}) are not from a posterior, so LOO would be far too "
+            "kind to them. Score held-out rows with bz.scores.evaluate, or use bz.compare with folds."
+        )
+    found = posterior.diagnostics
+    if found.verdict != "approximate":
+        return "exact" if found.ok else found.verdict
+    return "corrected" if found.pareto_k is not None and found.pareto_k <= PARETO_LIMIT else "approximate"
+
+
+def _loo(posterior: Posterior, kind: str) -> Any:
+    import arviz as az
+
+    tree = posterior.with_groups("log_likelihood")
+    if kind == "corrected":
+        ratios = tree["sample_stats"]["log_ratio"]
+        if float(ratios.std()) > 1e-6:  # equal ratios need no correction, and have no tail to smooth
+            return az.loo_approximate_posterior(tree, ratios, 0 * ratios, pointwise=True)
+    return az.loo(tree, pointwise=True)

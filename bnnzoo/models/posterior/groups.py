@@ -30,6 +30,12 @@ def prior_tree(model: HasParts, design: Design, draws: int, seed: int) -> xr.Dat
     return Report(_PRIOR, "independent", exact=False).attach(tree)
 
 
+def is_posterior(model: HasParts, tree: xr.DataTree) -> bool:
+    """Whether draws aim at the posterior, unlike those of the prior, of dropout or of an ensemble."""
+    report = Report.of(tree)
+    return "prior" in model.parts() and report.backend != _PRIOR and report.kind != "ensemble"
+
+
 def with_groups(fit: PosteriorRecord, names: Sequence[str], seed: int | None) -> xr.DataTree:
     """What `Posterior.with_groups` returns."""
     for name in names:
@@ -47,7 +53,7 @@ def with_groups(fit: PosteriorRecord, names: Sequence[str], seed: int | None) ->
 
     add("observed_data", xr.DataArray(values if rows.labels else rows.y[used], dims="obs"))
     if "log_likelihood" in names:
-        if "prior" not in fit.model.parts() or Report.of(tree).backend == _PRIOR:
+        if not is_posterior(fit.model, tree):
             warn(
                 "These draws are not a posterior, so LOO on their log-likelihood would mislead. "
                 "Score them on held-out rows with bz.scores.evaluate.",
