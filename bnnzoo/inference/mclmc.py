@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from bnnzoo.inference.core.result import Kind, Report
 
 _TUNING_THIN = 10
-_ARRIVING = 0.1  # the energy variance with which a network's chains leave their starts
+_ARRIVING = 0.01  # the energy variance with which a network's chains leave their starts
 _ONE_MODE = {"draws": 1_000, "tune": 2_000, "thin": 10, "energy_variance": 1e-4}
-_ENSEMBLE = {"draws": 250, "tune": 4_000, "thin": 20, "energy_variance": _ARRIVING}
+_ENSEMBLE = {"draws": 250, "tune": 4_000, "thin": 20, "energy_variance": 0.1}
 _ADJUSTED: dict[Terrain, dict[str, Any]] = {
     "smooth": {"draws": 1_000, "tune": 300, "target_accept": 0.9, "max_steps": 512},
     "modeless": {"draws": 1_000, "tune": 1_000, "target_accept": 0.9, "max_steps": 512},
@@ -56,7 +56,7 @@ class MCLMC(EngineBackend):
         adjusted it counts trajectories, 1 by default.
     energy_variance
         The variance of the energy error in one step, for each parameter. Smaller is slower and less biased.
-        The default is 0.0001, or 0.0005 for a full network and 0.1 for an ensemble on one.
+        The default is 0.0001, or 0.1 for an ensemble on a full network.
     ensemble
         Treat the chains as a deep ensemble, in which each explores its own mode. They are then not
         expected to agree, and the fit makes no claim to be the whole posterior.
@@ -81,7 +81,7 @@ class MCLMC(EngineBackend):
         "smooth": _ONE_MODE,
         "modeless": _ONE_MODE,
         "rough": _ONE_MODE,
-        "network": {"draws": 250, "tune": 8_000, "thin": 100, "energy_variance": 5e-4},
+        "network": {"draws": 250, "tune": 8_000, "thin": 100, "energy_variance": 1e-4},
     }
 
     energy_variance: float | None = None
@@ -139,7 +139,7 @@ class MCLMC(EngineBackend):
         network, draws = chains.density.target.multimodal, -(-(self.tune or 0) // _TUNING_THIN)
         chains.thin, aim = _TUNING_THIN, chains.aim
         if network and not self.ensemble:  # long steps get there sooner, but they heat the posterior
-            chains.aim = max(aim, _ARRIVING)
+            chains.aim, chains.thin, draws = max(aim, _ARRIVING), _TUNING_THIN // 2, 2 * draws
             with chains.density.meter.share(1 / 3):
                 chains.tune(draws // 3, bar, refit=False)
             chains.aim, draws = aim, draws - draws // 3

@@ -57,7 +57,7 @@ class Pathfinder(TargetBackend):
 
     draws: int | None = None
     paths: int = 4
-    history: int = 20
+    history: int = 6
     iterations: int = 1_000
     whiten: bool = True
     resample: bool | None = None

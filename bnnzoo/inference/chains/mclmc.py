@@ -19,6 +19,8 @@ from bnnzoo.inference.chains.step_size import Controls
 from bnnzoo.inference.core.cost import Tally
 
 _NETWORK_MEMORY = 500.0  # steps over which a network's momentum is forgotten
+_UNSTABLE = 1e3  # times the energy variance, beyond which a step is undone
+_MARGIN = 0.7  # of a network's tuned step, since a chain later meets places stiffer than any in its tuning
 _BIAS = "MCLMC has no accept step, so its draws carry a bias that grows with energy_variance."
 
 
@@ -48,12 +50,17 @@ class MCLMCEngine(Engine):
     label = "unadjusted, approximate"
     stats = ("step_size", "energy_variance", "undone")
 
+    @property
+    def careful(self) -> bool:
+        """Whether the draws are to follow a network's posterior, which long steps would heat."""
+        return self.network and not self.ensemble
+
     def move(
         self, key: jax.Array, state: ChainState, logp: LogDensityFunction, controls: Controls
     ) -> tuple[ChainState, Tally]:
         (momentum, size, length), dimension, thin = state.own, len(state.z), controls.thin
         length = _NETWORK_MEMORY * size if self.network else length
-        kernel = mclmc.build_kernel(desired_energy_var_max_ratio=1e3, desired_energy_var=controls.aim)
+        kernel = mclmc.build_kernel(desired_energy_var_max_ratio=_UNSTABLE, desired_energy_var=controls.aim)
 
         def step(i: jax.Array, carry: tuple[IntegratorState, jax.Array, jax.Array]) -> tuple:
             old, squares, failures = carry
@@ -64,10 +71,8 @@ class MCLMCEngine(Engine):
         zero, start = jnp.zeros_like(size), IntegratorState(state.z, momentum, state.lp, state.gradient)
         new, squares, failures = jax.lax.fori_loop(0, thin, step, (start, zero, zero))
         variance = squares / thin / dimension
-        # The energy variance grows as the sixth power of the step; go a part of the way, within bounds.
-        excess = jnp.log(variance / controls.aim + 1e-6) / 6
-        change = jnp.clip(-0.3 * excess, -0.2, 0.2) - 0.5 * failures / thin
-        change = jnp.where(failures > 0, jnp.minimum(change, -0.05), change)
+        rule = _towards_the_mean if self.careful else _towards_the_typical
+        change = rule(variance / controls.aim, failures / thin)
         gain = jnp.where(controls.tuning, 1.0, 0.3 * self.ensemble)
         size = jnp.minimum(size * jnp.exp(gain * change), 0.5 * dimension**0.5)
         own = state.own._replace(momentum=new.momentum, step_size=size)
@@ -87,12 +92,26 @@ class MCLMCEngine(Engine):
 
     def settle(self, own: Flight, stats: Stats) -> tuple[Flight, float]:
         sizes = stats["step_size"]
-        step = float(np.exp(np.log(sizes[len(sizes) // 2 :]).mean()))
+        step = float(np.exp(np.log(sizes[len(sizes) // 2 :]).mean())) * (_MARGIN if self.careful else 1)
         return own._replace(step_size=step), step
 
     def remarks(self, stats: Stats) -> Remarks:
         problems, notes = judge_undone(float(stats["undone"].mean()), self.ensemble)
         return Remarks(problems, (_BIAS, *notes))
+
+
+def _towards_the_typical(ratio: jax.Array, undone: jax.Array) -> jax.Array:
+    """The change in the log step size, from the energy variance over its aim and the share of steps undone.
+
+    The variance grows as the sixth power of the step. This goes a part of the way, within bounds.
+    """
+    change = jnp.clip(-0.3 * (jnp.log(ratio + 1e-6) / 6), -0.2, 0.2) - 0.5 * undone
+    return jnp.where(undone > 0, jnp.minimum(change, -0.05), change)
+
+
+def _towards_the_mean(ratio: jax.Array, undone: jax.Array) -> jax.Array:
+    """The same for a network, whose rare large errors make most of the variance and all of the heating."""
+    return jnp.maximum(0.01 * (1 - ratio - _UNSTABLE * undone), -0.2) + 0.2 * (ratio + undone < 1e-3)
 
 
 def judge_undone(share: float, ensemble: bool) -> Remarks:

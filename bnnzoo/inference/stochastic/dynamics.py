@@ -20,6 +20,7 @@ from bnnzoo.inference.core.gaussian import pull_back, stretch
 from bnnzoo.inference.core.graph import Data, Graph
 from bnnzoo.inference.core.loop import Step
 
+_LIGHT_FRICTION = 0.25  # below it, a curvature that varies also heats the chain, and so counts for more
 _FASTEST_GROWTH = 1.2  # of the step size, in one step
 
 
@@ -105,7 +106,8 @@ class Dynamics(Step[Particle, Forces, Particle]):
         size = jnp.sqrt(pace * old.step_size)
         # BlackJAX moves the position first. Given the gradient there, its scheme is stable at low friction.
         gradient, noise = self._gradient(graph, choosing, old.z + size * old.momentum, forces, data)
-        of_curvature, of_noise = 1 / (4 - 2 * friction), 1 / (2 * friction)
+        margin = jnp.maximum(jnp.sqrt(_LIGHT_FRICTION / friction), 1)
+        of_curvature, of_noise = margin / (4 - 2 * friction), 1 / (2 * friction)
         probe = of_curvature**0.5 * gradient + jnp.maximum(of_noise - of_curvature, 0) ** 0.5 * noise
         square = probe @ probe
         shortened = gradient * jnp.sqrt(jnp.minimum(forces.ceiling / (square + 1e-30), 1))
