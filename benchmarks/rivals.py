@@ -53,11 +53,11 @@ class Rival:
 RIVALS = {
     "sgld": Rival(bz.SGLD(), (times("step_size"),)),
     "sghmc": Rival(bz.SGHMC(), (times("step_size", FACTORS, "friction"), among("friction", 0.01, 0.1))),
-    "mclmc": Rival(bz.MCLMC(), (among("energy_variance", 1e-5, 1e-3, 1e-2, 1e-1),)),
+    "mclmc": Rival(bz.MCLMC(), (among("energy_variance", 1e-6, 1e-4, 1e-3, 1e-2),)),
     "mclmc-adjusted": Rival(
         bz.MCLMC(adjusted=True), (among("target_accept", 0.6, 0.95), among("max_steps", 4, 16))
     ),
-    "pathfinder": Rival(bz.Pathfinder(), (among("history", 6, 50), among("resample", False, True))),
+    "pathfinder": Rival(bz.Pathfinder(), (among("history", 3, 20), among("resample", False, True))),
     "laplace-linearized": Rival(bz.Laplace(linearized=True), ()),
     "swag": Rival(bz.SWAG(), (times("learning_rate", (0.1, 3)), times("scale", (0.3, 3)))),
     "mc-dropout": Rival(bz.MCDropout(), (among("rate", 0.005, 0.02, 0.08, 0.25),)),
@@ -119,7 +119,9 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def benchmark(references: list[Reference], names: list[str], budget: int, repeats: int, out: Path) -> pd.DataFrame:
+def benchmark(
+    references: list[Reference], names: list[str], budget: int, repeats: int, out: Path
+) -> pd.DataFrame:
     """Add the fits that `out` lacks, and give the summary of all that it then holds."""
     rows = pd.read_csv(out).to_dict("records") if out.exists() else []
     done = {(row["reference"], row["budget"], row["rival"], row["repeat"]) for row in rows}

@@ -31,8 +31,9 @@ _ADJUSTED: dict[Terrain, dict[str, Any]] = {
     "network": {"draws": 250, "tune": 400, "target_accept": 0.8, "max_steps": 256},
 }
 _FIRST_LENGTH = 1.5  # about a quarter of an orbit, which suits a whitened Gaussian
+_FEWEST_FOR_ROUNDS = 100  # trajectories of tuning, below which all go to the step size
 _TURNING = 0.1  # the share of trajectories that should have begun to come back
-_LONGEST_SHARE = 0.04  # of a chain's budget, for one trajectory
+_LONGEST_SHARE = 0.02  # of a chain's budget, for one trajectory
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -56,7 +57,7 @@ class MCLMC(EngineBackend):
         adjusted it counts trajectories, 1 by default.
     energy_variance
         The variance of the energy error in one step, for each parameter. Smaller is slower and less biased.
-        The default is 0.0001, or 0.1 for an ensemble on a full network.
+        The default is 0.0001, or 0.00002 for a full network and 0.1 for an ensemble on one.
     ensemble
         Treat the chains as a deep ensemble, in which each explores its own mode. They are then not
         expected to agree, and the fit makes no claim to be the whole posterior.
@@ -70,7 +71,9 @@ class MCLMC(EngineBackend):
         default it is tuned so that about a tenth of the trajectories turn back.
     max_steps
         The most steps in a trajectory: 512 by default, or 256 for a full network. It is lowered if one
-        trajectory could take over 4% of a chain's budget.
+        trajectory could take over 2% of a chain's budget.
+    coordinates
+        As for `NUTS`. The default is "auto", or "plain" for an ensemble.
     budget, spend_all
         The most gradients to spend over all chains, and whether to go on until they are spent.
     """
@@ -81,7 +84,7 @@ class MCLMC(EngineBackend):
         "smooth": _ONE_MODE,
         "modeless": _ONE_MODE,
         "rough": _ONE_MODE,
-        "network": {"draws": 250, "tune": 8_000, "thin": 100, "energy_variance": 1e-4},
+        "network": {"draws": 250, "tune": 8_000, "thin": 100, "energy_variance": 2e-5},
     }
 
     energy_variance: float | None = None
@@ -90,7 +93,7 @@ class MCLMC(EngineBackend):
     target_accept: float | None = None
     length: float | None = None
     max_steps: int | None = None
-    coordinates: str = "plain"
+    coordinates: str | None = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,12 +111,13 @@ class MCLMC(EngineBackend):
             raise InputError("MCLMC needs at least two parameters, and this model has one. Use NUTS().")
 
     def _resolved(self, terrain: Terrain) -> Self:
-        if not self.adjusted:
-            return self._filled(
-                _ENSEMBLE if self.ensemble and terrain == "network" else self.defaults[terrain]
-            )
-        options = self._filled(_ADJUSTED[terrain])
-        if self.budget is not None:
+        if self.ensemble:
+            usual = _ENSEMBLE if terrain == "network" else self.defaults[terrain]
+            return self._filled(usual | {"coordinates": "plain"})
+        options = self._filled(
+            (_ADJUSTED if self.adjusted else self.defaults)[terrain] | {"coordinates": "auto"}
+        )
+        if self.adjusted and self.budget is not None:
             affordable = max(int(_LONGEST_SHARE * self.budget / self.chains / 2), 2)
             options._set("max_steps", min(options.max_steps or affordable, affordable))
         return options
@@ -143,12 +147,15 @@ class MCLMC(EngineBackend):
             with chains.density.meter.share(1 / 3):
                 chains.tune(draws // 3, bar, refit=False)
             chains.aim, draws = aim, draws - draws // 3
-        # Scales fitted to a network go stale as its units switch, and then steps turn unstable.
-        chains.tune(draws, bar, refit=not network)
+        # Scales fitted to single weights go stale as a network's units switch, and then steps turn unstable.
+        chains.tune(draws, bar, refit=not network or chains.coordinates.name != "plain")
 
     def _tune_trajectories(self, chains: WhitenedChains, bar: tqdm) -> None:
         """Fit the whitening in half of the tuning, and then the length and the step size in two rounds."""
         quarter = (self.tune or 0) // 4
+        if chains.density.meter.left() < _FEWEST_FOR_ROUNDS * self.chains * chains.step_cost():
+            chains.tune(self.tune or 0, bar)
+            return
         for draws, share, first in (((self.tune or 0) - 2 * quarter, 0.5, True), (quarter, 0.5, False)):
             with chains.density.meter.share(share):
                 run = chains.tune(draws, bar, refit=first)

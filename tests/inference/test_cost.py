@@ -43,10 +43,17 @@ BACKENDS = [
     bz.ADVI(draws=100),
     bz.ADVI(draws=100, steps=300, batch_size=15),
     bz.Laplace(draws=100),
+    bz.MCLMC(adjusted=True, **FEW),
+    bz.SGLD(batch_size=10, tune=200, **FEW),
+    bz.SGHMC(tune=200, **FEW),
+    bz.SGHMC(batch_size=20, cyclical=True, tune=200, draws=20, chains=2),
+    bz.SWAG(draws=100, steps=600),
+    bz.Pathfinder(draws=100, paths=2),
+    bz.Pathfinder(draws=100, paths=2, whiten=False),
 ]
 
 
-IN_CI = (0, 1, 2, 5, 8, 10)
+IN_CI = (0, 1, 2, 5, 8, 10, 11, 12, 15, 16)
 BACKENDS = [b if i in IN_CI else pytest.param(b, marks=pytest.mark.slow) for i, b in enumerate(BACKENDS)]
 
 

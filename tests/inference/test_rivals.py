@@ -1,9 +1,11 @@
 """The rivals of NUTS, each against its own known answer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import special
+from scipy import optimize, special
 
 import bnnzoo as bz
 from tests import exact
@@ -63,3 +65,186 @@ def test_adjusted_mclmc_matches_a_skewed_posterior_that_a_gaussian_misses(skewed
 def test_an_option_of_the_other_form_of_mclmc_is_refused(options):
     with pytest.raises(bz.InputError, match="needs adjusted="):
         bz.MCLMC(**options)
+
+
+@pytest.mark.parametrize("backend", [bz.Pathfinder(), bz.Laplace(linearized=True)], ids=repr)
+def test_exact_on_a_gaussian(gaussian, backend):
+    prepared, mean, sd = gaussian
+    post = prepared.infer(backend, seed=1)
+    exact.assert_moments(along(post), mean, sd)
+    assert post.diagnostics.verdict == "approximate"
+
+
+def test_pathfinder_without_whitening_is_close_on_a_gaussian(gaussian):
+    prepared, mean, sd = gaussian
+    draws = along(prepared.infer(bz.Pathfinder(whiten=False), seed=1))[0]
+    np.testing.assert_allclose((draws.mean(0) - mean) / sd, 0, atol=0.1)
+    np.testing.assert_allclose(draws.std(0), sd, rtol=0.08)
+
+
+def test_resampling_takes_pathfinder_towards_a_skewed_posterior(skewed):
+    model, mean, sd = skewed
+    fits = [bz.Pathfinder(resample=resample).run(model, seed=1) for resample in (None, False)]
+    with_it, without = (np.abs(np.log(t["posterior"]["x"]).mean(("chain", "draw")) - mean) / sd for t in fits)
+    assert with_it.max() < 0.2 < without.max()
+
+
+@pytest.mark.parametrize(
+    "backend", [bz.SGLD(), bz.SGHMC(), bz.SGLD(cyclical=True), bz.SGHMC(cyclical=True)], ids=repr
+)
+def test_stochastic_gradients_are_close_at_their_defaults(gaussian, backend):
+    prepared, mean, sd = gaussian
+    post = prepared.infer(backend, seed=1)
+    np.testing.assert_allclose(along(post).std((0, 1)), sd, rtol=0.12)
+    np.testing.assert_allclose((along(post).mean((0, 1)) - mean) / sd, 0, atol=0.2)
+    assert (post.settings["batch_size"], post.diagnostics.exact) == (40, False)
+
+
+@pytest.mark.parametrize("backend", [bz.SGLD(), bz.SGHMC(friction=0.5)], ids=repr)
+def test_the_variance_on_all_rows_is_that_of_the_recursion(gaussian, backend):
+    prepared, mean, sd = gaussian
+    post = prepared.infer(replace(backend, batch_size=400, step_size=0.8), seed=1)
+    friction = post.settings.get("friction", 1.0)
+    exact.assert_moments(along(post), mean, sd / np.sqrt(1 - 0.8 / (4 - 2 * friction)))
+
+
+@pytest.mark.parametrize("backend", [bz.SGLD(), bz.SGHMC(friction=0.3)], ids=repr)
+def test_minibatches_approach_the_posterior_as_the_step_shrinks(gaussian, backend):
+    prepared, mean, sd = gaussian
+    long, short = (
+        along(prepared.infer(replace(backend, step_size=step, thin=thin), seed=1))
+        for step, thin in ((0.5, 10), (0.01, 100))
+    )
+    assert (long.std((0, 1)) > 1.1 * sd).all()
+    exact.assert_moments(short, mean, sd)
+
+
+def test_a_cycle_ends_on_short_steps_and_an_extension_keeps_the_tuning(gaussian):
+    prepared, mean, sd = gaussian
+    post = prepared.infer(bz.SGLD(step_size=0.5, cyclical=True, draws=100), seed=1)
+    longer = post.extend(900, progress=False)
+    exact.assert_moments(along(longer), mean, sd)
+    assert longer.settings == post.settings | {"draws": 1_000}
+    assert longer.cost.gradients - post.cost.gradients == pytest.approx(4 * 900 * 100 * 0.2, rel=0.001)
+
+
+def test_an_unstable_step_is_flagged(gaussian):
+    post = gaussian[0].infer(bz.SGLD(step_size=3.0, draws=100), seed=1)
+    assert any("unstable" in problem for problem in post.diagnostics.problems)
+
+
+def test_a_plain_model_has_no_minibatches(skewed):
+    model, mean, sd = skewed
+    draws = np.log(bz.SGHMC().run(model, seed=1)["posterior"]["x"].values)
+    np.testing.assert_allclose(draws.std((0, 1)), sd, rtol=0.1)
+    np.testing.assert_allclose((draws.mean((0, 1)) - mean) / sd, 0, atol=0.1)
+    for backend in (bz.SGLD(batch_size=8), bz.SWAG()):
+        with pytest.raises(bz.InputError, match="sum over rows"):
+            backend.run(model, seed=1)
+
+
+def test_swag_has_the_covariance_of_sgd(gaussian):
+    prepared, mean, _ = gaussian
+    (X, y), rate, batch = exact.correlated_rows(400), 0.01, 20
+    centre, covariance = exact.conjugate(X, y, NOISE, SCALE)
+    rows = exact.with_ones(X) * ((y - exact.with_ones(X) @ centre) / NOISE**2)[:, None]
+    stationary = rate / (2 - rate) * covariance @ np.cov(rows.T) @ covariance * len(y) ** 2 / batch
+    draws = along(prepared.infer(bz.SWAG(learning_rate=rate, scale=1, steps=300_000), seed=1))[0]
+    sd = np.sqrt(np.diag(DIRECTIONS @ stationary @ DIRECTIONS.T))
+    np.testing.assert_allclose(draws.std(0), sd, rtol=0.12)
+    np.testing.assert_allclose((draws.mean(0) - mean) / sd, 0, atol=0.25)
+
+
+@pytest.mark.parametrize("rate", [None, 0.01])
+def test_swag_finds_the_posteriors_scale_at_any_rate(gaussian, rate):
+    prepared, _, sd = gaussian
+    post = prepared.infer(bz.SWAG(learning_rate=rate), seed=1)
+    np.testing.assert_allclose(along(post).std((0, 1)), sd, rtol=0.25)
+    assert post.settings["scale"] > 1.5
+
+
+def tanh_link(theta, x, units, outputs):
+    w1, b1, w2, b2 = np.split(theta, np.cumsum([units, units, units * outputs]))
+    return np.tanh(x[:, None] * w1 + b1) @ w2.reshape(units, outputs) + b2
+
+
+def linearised(post, x, outputs=1):
+    """The link and its Jacobian, shape (rows, outputs, weights), where the fit was linearised."""
+    point = post.idata["linearization"]
+    theta = np.concatenate(
+        [point[name].values.ravel() for name in ("weights_1", "bias_1", "weights", "intercept")]
+    )
+    jacobian = optimize.approx_fprime(theta, lambda t: tanh_link(t, x, 6, outputs).ravel())
+    return theta, tanh_link(theta, x, 6, outputs), jacobian.reshape(len(x), outputs, -1)
+
+
+def small_network(likelihood=None):
+    network = bz.MLP((6,), "tanh", epochs=300)
+    return bz.FullNetwork(network, prior=bz.priors.Normal(1.0), likelihood=likelihood, standardize=False)
+
+
+X_TRAIN, X_NEW = np.linspace(-2, 2, 30), np.array([-4.0, -1.0, 0.3, 2.0, 5.0])
+Y_TRAIN = np.sin(2 * X_TRAIN) + 0.2 * np.random.default_rng(0).normal(size=30)
+
+
+def test_linearised_laplace_is_the_tangents_posterior_also_when_loaded(tmp_path):
+    prepared = small_network().prepare(X_TRAIN, Y_TRAIN, seed=1)
+    post = prepared.infer(bz.Laplace(linearized=True), seed=1)
+    noise = np.exp(np.log(post.idata["posterior"]["noise"].values).mean())
+    theta, link, J = (part.squeeze() for part in linearised(post, X_TRAIN))
+    covariance = np.linalg.inv(J.T @ J / noise**2 + np.eye(len(theta)))
+    step = covariance @ (J.T @ (Y_TRAIN - link) / noise**2 - theta)
+    _, new, K = (part.squeeze() for part in linearised(post, X_NEW))
+    exact.assert_moments(post.function(X_NEW), new + K @ step, np.sqrt(np.diag(K @ covariance @ K.T)))
+
+    determined = len(theta) - np.trace(covariance)
+    assert noise**2 == pytest.approx(np.sum((Y_TRAIN - link) ** 2) / (30 - determined), rel=0.08)
+    assert determined > 4  # so the mode's own estimate, over 30, would fail
+    post.save(tmp_path / "fit.bnn")
+    np.testing.assert_array_equal(bz.load(tmp_path / "fit.bnn").function(X_NEW), post.function(X_NEW))
+
+    for budget in (150, 600):
+        assert (
+            prepared.infer(bz.Laplace(linearized=True, budget=budget), seed=1).cost.gradients <= budget * 1.1
+        )
+    with pytest.raises(bz.InputError, match="too small"):
+        prepared.infer(bz.Laplace(linearized=True, budget=20), seed=1)
+
+
+@pytest.mark.slow
+def test_linearised_laplace_for_classes_has_the_softmaxs_curvature():
+    labels = np.digitize(Y_TRAIN, [-0.4, 0.4])
+    model = small_network(bz.likelihoods.Categorical())
+    post = model.fit(X_TRAIN, labels, inference=bz.Laplace(linearized=True), seed=1)
+    theta, link, J = linearised(post, X_TRAIN, 3)
+    p = special.softmax(link, axis=1)
+    rows = p[:, :, None] * (np.eye(3) - p[:, None, :])
+    covariance = np.linalg.inv(np.einsum("nia,nij,njb->ab", J, rows, J) + np.eye(len(theta)))
+    _, new, K = linearised(post, X_NEW, 3)
+    sd = np.sqrt(np.einsum("nia,ab,nib->ni", K, covariance, K))
+    exact.assert_moments(post.function(X_NEW, scale="link"), new, sd)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "likelihood", [bz.likelihoods.Heteroscedastic(), bz.likelihoods.StudentT()], ids=repr
+)
+def test_linearised_laplace_is_near_a_sampler_where_rows_have_negative_curvature(likelihood):
+    x = np.linspace(-2, 2, 300)
+    y = np.sin(2 * x) + 0.3 * np.random.default_rng(0).normal(size=300)
+    prepared = small_network(likelihood).prepare(x, y, seed=1)
+    ours, theirs = (
+        prepared.infer(backend, seed=1).function(x[15::30]).values
+        for backend in (bz.Laplace(linearized=True), bz.MCLMC(coordinates="plain", thin=30))
+    )
+    np.testing.assert_allclose(ours.std((0, 1)), theirs.std((0, 1)), rtol=0.3)
+    np.testing.assert_allclose((ours.mean((0, 1)) - theirs.mean((0, 1))) / theirs.std((0, 1)), 0, atol=0.7)
+
+
+@pytest.mark.slow
+def test_default_mclmc_has_a_networks_width_and_an_ensembles_steps_do_not():
+    prepared = bz.FullNetwork(bz.MLP((10,), "tanh")).prepare(X_TRAIN, Y_TRAIN, seed=1)
+    backends = (bz.NUTS(), bz.MCLMC(), bz.MCLMC(ensemble=True))
+    right, default, heated = (prepared.infer(b, seed=1).function(X_NEW).values.std((0, 1)) for b in backends)
+    assert np.median(default / right) == pytest.approx(1, abs=0.1)
+    assert np.median(heated / right) > 1.2

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bnnzoo.inference.chains.backend import ChainBackend
 from bnnzoo.runtime import checks
@@ -43,7 +43,7 @@ class EngineBackend(ChainBackend):
         )
 
     @abstractmethod
-    def _engine(self, density: Density) -> tuple[Engine, float]:
+    def _engine(self, density: Density) -> tuple[Engine, Any]:
         """The transition, and what its step size is tuned towards. Every option has been resolved."""
 
     def _tune(self, chains: WhitenedChains, bar: tqdm) -> None:

@@ -45,7 +45,7 @@ class WhitenedChains(Sampler):
         engine: Engine,
         geometry: Geometry,
         seed: int,
-        aim: float,
+        aim: Any,
         coordinates: Coordinates = PLAIN,
     ) -> None:
         self.density, self.engine, self.geometry, self.coordinates = density, engine, geometry, coordinates

@@ -60,7 +60,8 @@ def plain_geometry(density: Density, seed: int) -> Geometry:
     if not density.target.multimodal:
         scattered = starts + np.random.default_rng(derive(seed, "starts")).uniform(-1, 1, starts.shape)
         starts = np.where(np.isfinite(density.logp(scattered))[:, None], scattered, starts)
-    return Geometry([], starts, shared=True, curved=False).unwhitened()
+    identity = Gaussian(np.zeros(density.size), np.ones(density.size))
+    return Geometry([identity] * len(starts), starts, shared=True, curved=False)
 
 
 def follow(

@@ -70,7 +70,8 @@ def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) ->
         link = design.architecture.link(weights, inputs, pt)
         _check_link(design, link.ndim)
         if "link_shift" in held:
-            link = pm.Deterministic("link", link) + held["link_shift"]
+            shift = pt.specify_shape(held["link_shift"], data["link_shift"].shape)
+            link = pm.Deterministic("link", link) + shift
         if summary:
             likelihood.observe_summary(link, held["y_data"], scales, held["stands_for"])  # type: ignore[attr-defined]
         else:
