@@ -78,7 +78,7 @@ def _share_in_band(post: bz.Posterior) -> float:
 
 
 def defaults(options: Options) -> Figures:
-    """NUTS() on five networks and ten seeds each. With --save it resumes from results/convergence-fits.csv."""
+    """NUTS() on five networks and ten seeds each. --save resumes from results/convergence-fits.csv."""
     fits = pd.read_csv(FITS).to_dict("records") if options.save and FITS.exists() else []
     backend = bz.NUTS(draws=10, tune=10) if options.tiny else bz.NUTS()
     for name, network in list(NETWORKS.items())[: 1 if options.tiny else None]:
@@ -146,7 +146,7 @@ def low_noise(options: Options) -> Figures:
         post, row = _measured(prepared, bz.NUTS(draws=10, tune=10) if options.tiny else backend, 1)
         scores = bz.scores.evaluate(post, split.X_test, split.y_test)
         note = (
-            f"ESS {row['ess']:.0f}; {row['gradients']:,.0f} gradients in {row['cpu_seconds']:.0f} CPU seconds; "
+            f"ESS {row['ess']:.0f}; {row['gradients']:,.0f} gradients, {row['cpu_seconds']:.0f} CPU s; "
             f"test RMSE {scores['rmse']:.3f} and log density {scores['log_density']:.3f}"
         )
         yield Figure(f"{name}, {model.network!r}: R-hat", row["rhat"], at_most=1.05, note=note)
