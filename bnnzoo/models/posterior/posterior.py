@@ -273,10 +273,16 @@ class Posterior:
         return vars(self) | {"_kernel": None}
 
     def __repr__(self) -> str:
-        return display.text(display.facts_of(self._record(), self.draws, self.backend))
+        return display.text(self._facts())
 
     def _repr_html_(self) -> str:
-        return display.html(display.facts_of(self._record(), self.draws, self.backend))
+        return display.html(self._facts())
+
+    def _facts(self) -> dict[str, str]:
+        facts = display.facts_of(self._record(), self.draws, self.backend)
+        if self.log_evidence is not None:
+            facts["evidence"] = f"log p(y) = {self.log_evidence:.2f} ± {self.log_evidence_error:.2f}"
+        return facts
 
     def _record(self) -> PosteriorRecord:
         return PosteriorRecord(
