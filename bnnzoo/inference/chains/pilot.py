@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 from tqdm import tqdm
 
+from bnnzoo.evaluation.diagnostics import rhat_and_ess
 from bnnzoo.inference.chains.whitened import WhitenedChains
 from bnnzoo.inference.core.result import to_tree
 
-_WINDOWS = (15, 15, 30)  # draws; the last is measured
+_WINDOWS = (15, 15, 40)  # draws; the last is measured
 _TRANSITION_COST = 32  # about what a draw of a pilot run costs, where the engine can be thinned
-_MARGIN = 1.5  # by which the first must be beaten, since a pilot is noisy and blind to slow drifts
+_MARGIN = 2.0  # by which the first must be beaten, since a pilot is noisy and blind to slow drifts
+_MOST_DIVERGENCES = 0.05  # beyond which steps would have to shrink, to about a half
 _MOST_SHARE = 0.4  # of the budget for tuning
 
 
@@ -25,7 +27,7 @@ def best_chains(makers: Sequence[Callable[[], WhitenedChains]], bar: tqdm) -> Wh
     needed = len(makers) * len(first.steps) * sum(_WINDOWS) * max(first.step_cost(), _TRANSITION_COST)
     if len(makers) == 1 or watch is None or needed > _MOST_SHARE * density.meter.left():
         return first
-    rivals, values, costs = [first, *(make() for make in makers[1:])], [], []
+    rivals, rates = [first, *(make() for make in makers[1:])], []
     positions = first.geometry.positions
     bar.reset(len(rivals) * len(first.steps) * sum(_WINDOWS))
     for chains in rivals:
@@ -34,21 +36,17 @@ def best_chains(makers: Sequence[Callable[[], WhitenedChains]], bar: tqdm) -> Wh
         for length in _WINDOWS:
             run = chains.window(length, bar, refit=True)
         positions = chains.geometry.positions
-        values.append(watch(to_tree(density, run.points, {})))
-        costs.append(chains.step_cost() * chains.thin * chains.coordinates.relative_cost)
-    variance = np.concatenate(values, axis=1).var((0, 1))
-    rates = np.array([effective_share(v, variance) for v in values]) / costs
+        cost = chains.step_cost() * chains.thin * chains.coordinates.relative_cost
+        diverged = np.mean(run.stats.get("diverging", 0)) > _MOST_DIVERGENCES
+        rates.append(pilot_ess(watch(to_tree(density, run.points, {}))) / cost / (1 + diverged))
     rates[0] *= _MARGIN
     best = rivals[int(np.argmax(rates))]
     best.geometry, best.thin = replace(best.geometry, positions=positions), 1
     return best
 
 
-def effective_share(values: np.ndarray, variance: np.ndarray) -> float:
-    """ESS over draws, `(1 − ρ) / (1 + ρ)`, from the lag-one autocorrelation of the slower quantities.
-
-    A pilot is too short for any later lag, or for its very worst quantity to mean much.
-    """
-    jumps = np.mean(np.diff(values, axis=1) ** 2, axis=(0, 1))
-    decay = np.minimum(jumps[variance > 0] / (2 * variance[variance > 0]), 1)
-    return float(np.quantile(decay / (2 - decay), 0.1)) if decay.size else 0.0
+def pilot_ess(values: np.ndarray) -> float:
+    """The harmonic mean of the quantities' ESS, since a pilot is too short for the worst to mean much."""
+    if not np.isfinite(values).all() or not np.ptp(values, axis=(0, 1)).all():
+        return 0.0
+    return float(1 / np.mean(1 / np.maximum(rhat_and_ess(values)[1], 1)))
