@@ -11,8 +11,10 @@ STUDIES ?= classification-15k classification-100k sinusoid-architectures cross-f
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-14s%s\n", $$1, $$2 }'
 
-demo: .venv/.with-core ## Run a small coverage study into out/demo
-	$(BIN)/bnnzoo study demo --out out/demo
+demo: .venv/.with-core ## See which algorithms recover a network's posterior, and which credible balls cover
+	$(BIN)/bnnzoo compare --reference sinusoid-32 --inference nuts,sghmc,advi,deep-ensemble \
+		--budgets 1e4,1e5 --repeats 2 --seed 1 --workers 2 --out out/demo-compare
+	$(BIN)/bnnzoo study demo-cross-fit --out out/demo-cross-fit
 
 install: .venv/.with-test .venv/.with-docs ## Install the package, its extras and the development tools
 

@@ -42,6 +42,7 @@ from .runtime.errors import DataWarning as DataWarning
 from .runtime.errors import FitError as FitError
 from .runtime.errors import InputError as InputError
 from .studies.compare.comparison import compare as compare
+from .studies.compare.equal_cost.result import load_comparison as load_comparison
 from .studies.design.methods import Method as Method
 from .studies.references.making import reference as reference
 from .studies.references.reference import Reference as Reference

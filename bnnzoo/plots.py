@@ -1,6 +1,7 @@
-"""Plots of a fit, in matplotlib. Each takes `ax=` and returns the axes.
+"""Plots of a fit or a comparison, in matplotlib. Each takes `ax=` and returns the axes.
 
-The same plots of bare arrays are in `bnnzoo.evaluation.plots`.
+`reference_bands` has a panel for each method, so it returns a figure. The plots of a fit on bare
+arrays are in `bnnzoo.evaluation.plots`.
 """
 
 from bnnzoo.models.plotting import (
@@ -14,15 +15,19 @@ from bnnzoo.models.plotting import (
     reliability,
     weights,
 )
+from bnnzoo.studies.compare.figures import error_against_cost, reference_band, reference_bands
 
 __all__ = [
     "decision_surface",
     "ecdf",
     "elbo",
+    "error_against_cost",
     "fit",
     "history",
     "prior_draws",
     "rank_histogram",
+    "reference_band",
+    "reference_bands",
     "reliability",
     "weights",
 ]

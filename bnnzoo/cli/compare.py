@@ -1,68 +1,119 @@
-"""`bnnzoo compare`: several backends on one model, side by side."""
+"""`bnnzoo compare`: several algorithms on one posterior, side by side."""
 
 import argparse
-from typing import Any
+import runpy
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from bnnzoo.cli import options
 from bnnzoo.runtime import files
-from bnnzoo.runtime.errors import FitError
+from bnnzoo.runtime.errors import FitError, InputError
 from bnnzoo.runtime.progress import say
 
-COMPARISON = files.FileKind("comparison table", rb"backend,([^\n]*,)?verdict,")
-DESCRIPTION = """Hold out rows, train once, and run each backend on the same features. Prints each backend's
-held-out scores, diagnostics and time, and where its function differs from that of NUTS.
-Writes comparison.csv and report.html."""
+if TYPE_CHECKING:
+    from bnnzoo.studies.compare.methods import Contender
+
+DESCRIPTION = """Run inference algorithms on one posterior, and measure each against a reference.
+
+With --reference, --budgets or --repeats, it prints the cost at which each reaches a squared bias of 0.01,
+and writes tables, figures and report.html. Running it again with the same --out resumes it.
+With DATA alone, it holds out rows, trains once, and scores each backend on them."""
 EXAMPLES = """examples:
+  bnnzoo compare --reference sinusoid-32 --inference nuts,sghmc,mine.py:kernel \\
+      --budgets 1e3,1e4,1e5 --repeats 5 --out results
   bnnzoo compare data.csv --target price --out results
   bnnzoo compare data.csv --target price --out results --prior spike-and-slab --folds 5
-  bnnzoo compare train.csv --target price --test test.csv --out results --inference nuts,laplace"""
+  bnnzoo compare train.csv --target price --test test.csv --out results --inference nuts,laplace
+
+`bnnzoo list` names the references, backends and baselines. Naming a .py file runs it."""
+_NEED_DATA = ("target", "features", "ignore", "categorical", "test", "model", *options.MODEL_SETTINGS)
 
 
 def add_parser(subparsers: Any) -> None:
     """Add the command and its options."""
     parser = subparsers.add_parser(
-        "compare", help="run several backends on one model", description=DESCRIPTION, epilog=EXAMPLES
+        "compare", help="measure algorithms against a reference", description=DESCRIPTION, epilog=EXAMPLES
     )
-    parser.add_argument("--out", metavar="DIR", required=True, help="the folder for the table and the report")
-    parser.add_argument(
-        "--inference", metavar="A,B", action="append", help="the backends (default: metropolis,nuts,advi)"
-    )
-    parser.add_argument(
-        "--prob", metavar="P", type=float, default=0.95, help="the intervals' level (default 0.95)"
-    )
-    held_out = parser.add_mutually_exclusive_group().add_argument
-    held_out("--test", metavar="FILE", help="rows to score on (default: a fifth of DATA, held out)")
-    held_out("--folds", metavar="K", type=int, help="cross-validate in K folds")
     add = parser.add_argument
+    add("--out", metavar="DIR", required=True, help="the folder for the tables and the report")
+    add(
+        "--inference",
+        metavar="A,B",
+        action="append",
+        help="backends, baselines, or FILE.py:NAME for your own (default: metropolis,nuts,advi)",
+    )
+    add("--reference", metavar="NAME", help="a shipped reference or a saved one, in place of DATA")
+    add("--budgets", metavar="N,N", type=options.counts, help="gradients to spend, such as 1e3,1e4,1e5")
+    add("--repeats", metavar="R", type=int, help="independent runs at each budget (default 1)")
+    add("--prob", metavar="P", type=float, default=0.95, help="the intervals' level (default 0.95)")
+    held_out = parser.add_mutually_exclusive_group().add_argument
+    held_out("--test", metavar="FILE", help="rows to score on (default with DATA alone: a fifth of it)")
+    held_out("--folds", metavar="K", type=int, help="cross-validate in K folds")
     add("--workers", metavar="K", type=int, help="fit in K local processes (default: in this one)")
     add("--scheduler", metavar="ADDRESS", help="fit on the workers of this Dask scheduler")
-    options.add_table_options(parser)
+    options.add_table_options(parser, require_target=False, require_data=False)
     options.add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    """Print the comparison, and write its table and report."""
-    from bnnzoo.inference.running import check_size
+    """Print the comparison, and write its tables and report."""
     from bnnzoo.runtime.spreadsheet import write_csv
-    from bnnzoo.studies.compare.comparison import DEFAULT_BACKENDS, compare
+    from bnnzoo.studies.compare.comparison import compare
+    from bnnzoo.studies.compare.equal_cost.result import TABLE
 
-    out, inputs = files.check_folder(args.out), [args.data, args.test or args.data]
+    _check(args)
+    out, inputs = files.check_folder(args.out), list(options.given(args, ("data", "test")).values())
     table, report = out / "comparison.csv", out / "report.html"
-    files.check_target(table, COMPARISON, inputs)
+    files.check_target(table, TABLE, inputs)
     files.check_target(report, files.REPORT, inputs)
-    X, y = options.read_xy(args)
-    test = None if args.test is None else options.read_xy(args, args.test)
-    model = options.build_model(args, default="last-layer")
-    backends = options.build_backends(",".join(args.inference or DEFAULT_BACKENDS).split(","), args)
-    for backend in backends:  # Too large for any model is a slip. Too large for this one gets a row.
-        check_size(backend, parameters=2)  # one weight and an intercept
-    settings = options.given(args, ("folds", "prob", "missing", "workers", "scheduler"))
-    result = compare(model, X, y, backends, test, args.seed, progress=not args.quiet, **settings)
+    equal_cost = options.given(args, ("reference", "budgets", "repeats"))
+    settings = options.given(args, ("folds", "prob", "missing", "workers", "scheduler", "seed"))
+    settings |= equal_cost | {"out": out if equal_cost else None, "progress": not args.quiet}
+    if args.data is None:
+        given = [settings.pop("reference")]
+    else:
+        rows = options.read_xy(args)
+        settings["test"] = None if args.test is None else options.read_xy(args, args.test)
+        given = [options.build_model(args, default="last-layer"), *rows]
+    result = compare(given[0], *given[1:], inference=_methods(args), **settings)
     try:
         print(result, flush=True)
     finally:  # also if standard output has been closed
-        write_csv(result.table.reset_index(), table)
-        result.save_report(report)
+        if not equal_cost:
+            write_csv(result.table.reset_index(), table)
+            result.save_report(report)
     say(f"Wrote {table} and {report}", not args.quiet)
-    if not result.posteriors:
+    if result.table["verdict"].isin(["refused", "failed"]).all() and not result.posteriors:
         raise FitError("No backend gave a fit. The table has each one's reason.")
+
+
+def _check(args: argparse.Namespace) -> None:
+    if args.data is None and args.reference is None:
+        raise InputError("Name DATA and its --target, or a --reference. `bnnzoo list` has the references.")
+    if args.data is None and (unused := options.given(args, _NEED_DATA)):
+        raise InputError(f"A reference has its own rows and model. Leave out --{next(iter(unused))}.")
+    if args.data is not None and args.target is None:
+        raise InputError("DATA needs --target: the column to predict.")
+    if args.budget is not None and args.budgets is not None:
+        raise InputError("Give --budget or --budgets, not both.")
+
+
+def _methods(args: argparse.Namespace) -> "dict[str, Contender]":
+    from bnnzoo.data.frames import unique
+    from bnnzoo.inference.kernel import Kernel
+    from bnnzoo.inference.running import check_size
+    from bnnzoo.studies.common.own_files import own_object
+    from bnnzoo.studies.compare.methods import DEFAULT_BACKENDS, as_contender, label_of
+
+    labels, methods, run_file = [], [], cache(runpy.run_path)
+    for name in ",".join(args.inference or DEFAULT_BACKENDS).split(","):
+        own = ".py:" in name
+        labels.append(name.strip().rpartition(":")[2] if own else label_of(name))
+        found = own_object(name.strip(), Path(), run_file) if own else name
+        builds = callable(found) and not isinstance(found, type) and not hasattr(found, "run")
+        methods.append(Kernel(found) if builds else as_contender(found))
+    methods = options.with_settings(methods, labels, args)
+    for method in methods:  # Too large for any model is a slip. Too large for this one gets a row.
+        check_size(method, parameters=2)  # one weight and an intercept
+    return dict(zip(unique(labels), methods, strict=True))

@@ -36,6 +36,8 @@ def add_parser(subparsers: Any) -> None:
 
 def model_and_backend(args: argparse.Namespace) -> "tuple[BaseModel, Backend | None]":
     """The model and the backend that the options ask for. None is the model's default backend."""
+    from bnnzoo.studies.common.backends import as_backend
+
     settings = options.given(args, options.BACKEND_SETTINGS)
     chosen = options.given(args, ("prior", "inference", "hidden", "activation")) or settings
     default = "last-layer" if chosen else "recommended"
@@ -51,7 +53,7 @@ def model_and_backend(args: argparse.Namespace) -> "tuple[BaseModel, Backend | N
         )
     if "," in args.inference:
         raise InputError("`bnnzoo fit` takes one backend. To run several, use `bnnzoo compare`.")
-    return model, options.build_backends([args.inference], args)[0]
+    return model, options.with_settings([as_backend(args.inference)], [args.inference], args)[0]
 
 
 def run(args: argparse.Namespace) -> None:

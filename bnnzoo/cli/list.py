@@ -14,24 +14,36 @@ _HEADINGS = {
 
 def add_parser(subparsers: Any) -> None:
     """Add the command."""
-    summary = "name every model, prior, likelihood, backend, problem, method and study"
+    summary = "name every model, prior, likelihood, backend, problem, method, study and reference"
     subparsers.add_parser("list", help=summary, description=f"{summary.capitalize()}.")
 
 
 def run(args: argparse.Namespace) -> None:
     """Print each name with one line about it."""
     from bnnzoo.runtime import registry
+    from bnnzoo.studies.common.backends import VARIANTS
     from bnnzoo.studies.design import presets, toml_file
+    from bnnzoo.studies.references import shipped
 
     groups = {
         heading: {name: cls.__doc__ or "" for name, cls in registry.known(kind).items()}
         for kind, heading in _HEADINGS.items()
     }
+    for name, (backend, settings) in VARIANTS.items():
+        groups["Backends"][name] = f"{backend} with {', '.join(f'{k}={v!r}' for k, v in settings.items())}"
     groups["Study methods"] = {name: summary for name, (summary, _) in presets.PRESETS.items()}
     groups["Studies"] = {name: toml_file.read(name)["description"] for name in toml_file.built_in()}
+    groups["References"] = {name: _reference(name) for name in shipped.names()}
     width = max(len(name) for group in groups.values() for name in group)
     for heading, group in groups.items():
         print(heading)
         for name, text in group.items():
             print(f"  {name:<{width}}  {text.strip().partition('\n')[0].rstrip('.')}")
         print()
+
+
+def _reference(name: str) -> str:
+    from bnnzoo.studies.design.specs import describe
+    from bnnzoo.studies.references.recipes import RECIPES
+
+    return describe(RECIPES[name].model)

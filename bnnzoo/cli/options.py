@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bnnzoo.data.table import Expected, FileTable
-    from bnnzoo.inference.backend import Backend
     from bnnzoo.models.model import BaseModel
     from bnnzoo.models.networks.mlp import MLP
 
@@ -31,10 +30,13 @@ def add_limit_options(parser: argparse.ArgumentParser) -> None:
         group.add_argument(limit.flag, dest=limit.variable, metavar="N", help=meaning)
 
 
-def add_reading_options(parser: argparse.ArgumentParser) -> None:
+def add_reading_options(parser: argparse.ArgumentParser, *, require_data: bool = True) -> None:
     """Add DATA, the options that settle how it is read, and the limits."""
     parser.add_argument(
-        "data", metavar="DATA", help="a CSV, TSV, xlsx, Parquet, Stata or SAS file; - for stdin"
+        "data",
+        metavar="DATA",
+        nargs=None if require_data else "?",
+        help="a CSV, TSV, xlsx, Parquet, Stata or SAS file; - for stdin",
     )
     add = parser.add_argument_group("reading the file (all detected, unless given)").add_argument
     add("--sep", metavar="CHAR", help="what separates cells: a character, tab or space")
@@ -46,7 +48,9 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add_limit_options(parser)
 
 
-def add_table_options(parser: argparse.ArgumentParser, *, require_target: bool = True) -> None:
+def add_table_options(
+    parser: argparse.ArgumentParser, *, require_target: bool = True, require_data: bool = True
+) -> None:
     """Add DATA, `--target`, the choice of columns, `--missing`, and the reading options."""
     add = parser.add_argument_group(
         "columns (by name, or by position: 1 is the first, -1 the last)"
@@ -66,7 +70,7 @@ def add_table_options(parser: argparse.ArgumentParser, *, require_target: bool =
         default="refuse",
         help="refuse missing values (default), drop their rows, or impute the median or commonest level",
     )
-    add_reading_options(parser)
+    add_reading_options(parser, require_data=require_data)
 
 
 def _widths(text: str) -> tuple[int, ...]:
@@ -81,6 +85,11 @@ def _count(text: str) -> int:
         if float(text).is_integer():
             return int(float(text))
     raise argparse.ArgumentTypeError(f"give a whole number such as 20000 or 1e5, not {text!r}")
+
+
+def counts(text: str) -> list[int]:
+    """Whole numbers with commas between them, as an option's `type`."""
+    return [_count(item) for item in text.split(",")]
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -164,10 +173,10 @@ def build_model(args: argparse.Namespace, default: str) -> "BaseModel":
     return model.with_parts(**parts)
 
 
-def build_backends(names: Sequence[str], args: argparse.Namespace) -> "list[Backend]":
-    """The named backends, each with the settings that it has. A setting that none has is refused."""
-    kinds, settings = [_named("inference", name) for name in names], given(args, BACKEND_SETTINGS)
+def with_settings[M](methods: Sequence[M], names: Sequence[str], args: argparse.Namespace) -> list[M]:
+    """The methods, each with those of the backends' settings that it has. One that none has is refused."""
+    settings = given(args, BACKEND_SETTINGS)
     for option in settings:
-        if not any(option in settings_of(kind) for kind in kinds):
+        if not any(option in settings_of(method) for method in methods):
             raise InputError(f"--{option} does not apply to {' or '.join(names)}. Leave it out.")
-    return [change(kind, {k: v for k, v in settings.items() if k in settings_of(kind)}) for kind in kinds]
+    return [change(one, {k: v for k, v in settings.items() if k in settings_of(one)}) for one in methods]

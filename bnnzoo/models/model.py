@@ -35,6 +35,10 @@ class PreparedModel(Protocol):
         """Do now any shared work that the first backend would otherwise be timed for."""
         return
 
+    def with_starts(self, seed: int) -> "PreparedModel":
+        """The same posterior, with any trained starts made afresh from this seed."""
+        return self
+
     def infer(
         self,
         inference: Backend | None = None,

@@ -104,6 +104,15 @@ class Prepared(PreparedModel):
         other._known_starts = self._known_starts  # no start depends on the prior
         return other
 
+    def with_starts(self, seed: int) -> Prepared:
+        """The same posterior, with starts that are trained afresh from this seed."""
+        return Prepared(self.model, self._scaled, seed, self.timings, self._passes)
+
+    @property
+    def design(self) -> Design:
+        """The rows, the fixed features and the prior's scales."""
+        return self._scaled
+
     def infer(
         self,
         inference: Backend | None = None,

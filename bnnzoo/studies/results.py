@@ -204,7 +204,7 @@ class StudyResults:
         write_csv(self.replicates, self.folder / "replicates.csv")
         write_csv(content.summary, self.folder / "summary.csv")
         if report:
-            outputs.write_report(content, self.folder)
+            outputs.write_study(content, self.folder)
 
     def __repr__(self) -> str:
         return tables.text(study_tables.overview(self.summary()))

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bnnzoo.data.encoder import Encoded
 from bnnzoo.evaluation import calibration
 from bnnzoo.evaluation.diagnostics import rhat_and_ess
 from bnnzoo.evaluation.uniformity import ecdf_band, uniformity_pvalue
-from bnnzoo.models.scoring import total_log_likelihood
 from bnnzoo.models.simulation import prepare_to_simulate
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.errors import FitError, InputError
 from bnnzoo.studies.common import tables
 from bnnzoo.studies.common.attempt import FAILED, pass_on_warnings
 from bnnzoo.studies.common.backends import as_backend
+from bnnzoo.studies.common.plain_model import is_plain
 from bnnzoo.studies.common.runner import Runner, check_repeats, check_workers
+from bnnzoo.studies.simulators import FunctionSimulator, PlainSimulator
 
 _FEWEST_KEPT = 10  # Thinning a chain that has not mixed to a draw or two would hide its fault.
 _MOST_KEPT = 400
@@ -133,14 +133,6 @@ class SBC:
         return "\n".join(lines)
 
 
-def _quantities(posterior: Any, points: np.ndarray, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The function at `points` and the log-likelihood of all rows, shape (chain, draw, points + 1)."""
-    function = np.asarray(posterior.function(points, "link"))
-    if function.ndim == 4:
-        function = function[..., -1] - function.mean(axis=-1)
-    return np.dstack([function, total_log_likelihood(posterior, X, y)])
-
-
 def _thinned(values: np.ndarray, is_chain: bool) -> np.ndarray:
     """About as many evenly spaced draws as the chains are worth, shape (draws, quantities)."""
     flat = values.reshape(-1, values.shape[-1])
@@ -157,20 +149,11 @@ class _Ranks:
     verdict: str
 
 
-def _simulate(prepared: Any, backend: Any, points: np.ndarray, seed: int, index: int) -> _Ranks:
-    simulated, truth = prepared.simulate(seeds.derive(seed, "simulate", index))
-    posterior = simulated.infer(backend, seed=seeds.derive(seed, "infer", index), progress=False)
-    rows, diagnostics = simulated.rows(), posterior.diagnostics
-    draws = _thinned(_quantities(posterior, points, *rows), diagnostics.rhat is not None)
-    true = _quantities(truth, points, *rows).ravel()
-    pit = calibration.pit(true, draws, seeds.derive(seed, "rank", index))
-    return _Ranks(pit, posterior.backend, diagnostics.verdict)
-
-
-def _spread_rows(inputs: np.ndarray, count: int) -> np.ndarray:
-    """The positions of `count` rows, evenly spread along the first input."""
-    order, count = np.argsort(inputs.reshape(len(inputs), -1)[:, 0], kind="stable"), min(count, len(inputs))
-    return order[((np.arange(count) + 0.5) / count * len(order)).astype(int)]
+def _simulate(simulator: FunctionSimulator | PlainSimulator, backend: Any, seed: int, index: int) -> _Ranks:
+    found = simulator(backend, seeds.derive(seed, "simulate", index), seeds.derive(seed, "infer", index))
+    draws = _thinned(found.draws, found.diagnostics.rhat is not None)
+    pit = calibration.pit(found.truth, draws, seeds.derive(seed, "rank", index))
+    return _Ranks(pit, found.variant, found.diagnostics.verdict)
 
 
 def sbc(
@@ -195,7 +178,7 @@ def sbc(
 
     Parameters
     ----------
-    model : LastLayer, FullNetwork, CrossFit, or the result of `prepare`
+    model : LastLayer, FullNetwork, CrossFit, the result of `prepare`, or a `pm.Model`
     X : array or table
         The rows. Few rows make a sharper test, since the posterior is then far from Gaussian.
     y : array, optional
@@ -204,7 +187,8 @@ def sbc(
         By default NUTS.
     simulations : int
     points : int
-        At how many rows to check the function. They are spread along the first input.
+        At how many rows to check the function. They are spread along the first input. For a
+        `pm.Model`, how many entries of each free variable.
     prob : float
         One minus the familywise level: a correct backend passes with at least this chance.
     seed : int, optional
@@ -218,11 +202,15 @@ def sbc(
     prob, seed = checks.probability("prob", prob), seeds.resolve(seed)
     backend = None if inference is None else as_backend(inference)
     check_workers(workers, scheduler)
-    prepared = prepare_to_simulate(model, X, y, seed, progress)
-    prepared.settle()  # Once, and not on each worker.
-    inputs = np.asarray(prepared.rows()[0])
-    chosen, ended = _spread_rows(inputs, points), {}
-    work = partial(_simulate, prepared, backend, inputs[chosen].view(Encoded), seed)
+    simulator: FunctionSimulator | PlainSimulator
+    if not is_plain(model):
+        simulator = FunctionSimulator(prepare_to_simulate(model, X, y, seed, progress), points)
+        simulator.prepared.settle()  # Once, and not on each worker.
+    elif X is None and y is None:
+        simulator = PlainSimulator(model, points)
+    else:
+        raise InputError("A PyMC model already has its data. Leave X and y out.")
+    work, ended = partial(_simulate, simulator, backend, seed), {}
     with Runner(work, workers, scheduler, progress) as runner:
         for index, outcome in runner.run(range(simulations), "SBC"):
             if outcome.refused:
@@ -235,7 +223,7 @@ def sbc(
     failures = tuple(outcome.reason for outcome in outcomes if outcome.status == FAILED)
     if len(found) < 2:
         raise FitError(f"{len(failures)} of {simulations} simulations gave no fit. The first: {failures[0]}")
-    names = [*(f"f(row {row})" for row in chosen), "log-likelihood"]
+    names = simulator.names
     pit = pd.DataFrame([one.pit for one in found.values()], pd.Index(list(found), name="simulation"), names)
     [(variant, _)] = Counter(one.variant for one in found.values()).most_common(1)
     verdicts = Counter(one.verdict for one in found.values())

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bnnzoo as bz
-from bnnzoo.studies.compare.table import with_error
+from bnnzoo.studies.common.tables import with_error
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(100, 3)) + 2 * RNG.normal(size=(100, 1)), columns=["a", "b", "c"])
@@ -155,6 +155,7 @@ def test_mistakes_are_refused(model, inference, message):
 
 def test_figures_are_rounded_to_their_error():
     assert with_error(5.4321, 0.321) == "5.43 ± 0.32"
-    assert with_error(12345.6, 321) == "12346 ± 321"
+    assert with_error(12345.6, 321) == "12350 ± 320"
+    assert with_error(0.5432, 0.0098, digits=1) == "0.54 ± 0.01"
     assert with_error(2e-9, 3e-10) == "2e-09 ± 3e-10"
     assert with_error(-np.inf, np.nan) == "-inf"

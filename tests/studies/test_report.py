@@ -7,7 +7,6 @@ import pytest
 import bnnzoo as bz
 from bnnzoo.studies.common import tables
 from bnnzoo.studies.common.page import Notice, Page, Section, Table
-from bnnzoo.studies.report import study_tables
 from tests.studies.toy import Exact
 
 MARKUP, FORMULA, MATH = "<b>a_b & 5%</b>", "=1+1", r"_$\frac{$"
@@ -90,4 +89,4 @@ def test_a_bar_or_a_line_break_does_not_split_a_markdown_cell():
     [(0.023149, 0.00123, "0.0231 ± 0.0012"), (1520.4, 31.0, "1520 ± 31"), (2.0, float("nan"), "2")],
 )
 def test_a_value_is_rounded_to_its_error(value, error, text):
-    assert study_tables.with_error(value, error) == text
+    assert tables.with_error(value, error) == text

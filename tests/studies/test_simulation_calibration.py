@@ -1,7 +1,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pymc as pm
 import pytest
+import xarray as xr
 from matplotlib import pyplot
 from scipy.signal import lfilter
 
@@ -98,3 +100,42 @@ def test_samplers_pass_on_frozen_features_unless_their_sd_is_cut(prior, backend,
 @both_priors
 def test_mean_field_is_not_the_posterior_of_correlated_features(prior):
     assert not on_frozen_features(prior, bz.ADVI(draws=400)).passed
+
+
+@dataclass(frozen=True)
+class Conjugate:
+    """The posterior of two normal means with three observations each, `width` times as wide."""
+
+    width: float
+    independent = True
+
+    def run(self, model, *, seed, initvals=None):
+        y = model.rvs_to_values[model["y"]].eval(mode="FAST_COMPILE")
+        draws = np.random.default_rng(seed).normal(y.sum(axis=0) / 4, self.width / 2, (1, 30, 2))
+        return xr.DataTree.from_dict({"posterior": xr.Dataset({"mu": (("chain", "draw", "k"), draws)})})
+
+
+def plain_model():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", shape=2), observed=np.full((3, 2), 50.0))
+    return model
+
+
+def test_a_plain_pymc_model_passes_with_its_posterior_and_fails_with_a_narrow_one():
+    right, narrow = (
+        bz.sbc(plain_model(), inference=Conjugate(width), simulations=80, seed=1, progress=False)
+        for width in (1, 0.4)
+    )
+    assert list(right.pit) == ["mu[0]", "mu[1]", "log-likelihood"]
+    assert right.passed
+    assert not narrow.passed
+
+
+def test_a_plain_model_that_cannot_be_simulated_is_refused():
+    with plain_model() as tilted:
+        pm.Potential("tilt", tilted["mu"].sum())
+    with pm.Model() as improper:
+        pm.Normal("y", pm.Flat("mu"), observed=1.0)
+    for model, message in ((tilted, "no pm.Potential"), (improper, "must be proper")):
+        with pytest.raises(bz.InputError, match=message):
+            bz.sbc(model)

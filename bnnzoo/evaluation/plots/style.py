@@ -1,11 +1,24 @@
 """What the plots share: colours, axes, legends, and keeping users' names as text."""
 
+from typing import Any
+
 from matplotlib.axes import Axes
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 INK, GREY = "#222222", "#888888"
 _CYCLE = (BLUE, RED, GREEN, "#CC79A7", ORANGE, "#56B4E9", "#7F3C8D", "#8C6D31", "#F0E442", GREY)
+# Methods take those of them that show on white, and then Tol's muted colours.
+_METHODS = (*_CYCLE[:6], INK, "#332288", "#882255", "#999933", "#44AA99", "#8C6D31", "#AA4499")
+_MARKERS = "osD^vPX<>p*hd"
+
+
+def look(index: int) -> dict[str, Any]:
+    """The colour and marker of the method at `index`. Markers are open, so that none hides another."""
+    turn, place = divmod(index, len(_METHODS))
+    marker = _MARKERS[(place + 5 * turn) % len(_MARKERS)]
+    line = "-." if turn else "-"
+    return {"color": _METHODS[place], "linestyle": line, "marker": marker, "fillstyle": "none", "mew": 1.2}
 
 
 def colour(index: int) -> str:

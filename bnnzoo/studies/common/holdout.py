@@ -36,7 +36,8 @@ class RawRows:
 type Fold = tuple[RawRows, RawRows]
 
 
-def _rows(X: Any, y: Any) -> RawRows:
+def raw_rows(X: Any, y: Any) -> RawRows:
+    """Inputs and targets in a form that can be indexed by position."""
     table = as_pandas(X, "X")
     inputs = np.asarray(X) if table is None else pd.DataFrame(table)
     return RawRows(inputs, as_series(y, len(inputs)))
@@ -74,7 +75,7 @@ def hold_out(
         data = _encode(X, y, missing)
     if guessed and data.task == "numbers":
         note_coded_classes(data.y, data.target)
-    rows = _rows(X, y)[data.kept]
+    rows = raw_rows(X, y)[data.kept]
     strata = None if data.task == "numbers" else Labels.of(data.y).encode(data.y)
     if isinstance(test, tuple | list) and len(test) == 2:
         return [(rows, _checked(test[0], test[1], data, missing))]
@@ -131,7 +132,7 @@ def _checked(X: Any, y: Any, data: Dataset, missing: str) -> RawRows:
     """The user's test rows, refused now if a model fitted on `data` would refuse them later."""
     try:
         check_pairing(X, y)
-        rows = _rows(X, y)
+        rows = raw_rows(X, y)
         lost = rows.y.isna().to_numpy() & (missing != "refuse")
         if missing == "drop":
             used = [column.name for column in data.encoder.columns if data.encoder.named]

@@ -1,6 +1,8 @@
 """A DataFrame as text: cells for a page, LaTeX, Markdown and a terminal. Names stay text in each."""
 
+import math
 import re
+import unicodedata
 from numbers import Integral, Real
 
 import numpy as np
@@ -12,7 +14,10 @@ _LATEX = {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"},
     **{"±": r"$\pm$", "×": r"$\times$", "√": r"$\surd$", "²": "$^2$", "³": "$^3$", MISSING: "--"},
+    **{"≤": r"$\le$", "≥": r"$\ge$", "−": "$-$", "Δ": r"$\Delta$", "λ": r"$\lambda$"},
+    **{letter: f"$\\{unicodedata.name(letter).split()[-1].lower()}$" for letter in "αβγδεζηθικμνξπρστυφχψω"},
 }
+_PROSE = 60  # characters, from which a LaTeX column wraps
 
 
 def cell(value: object) -> str:
@@ -29,6 +34,16 @@ def cell(value: object) -> str:
     return " ".join(str(value).split())
 
 
+def with_error(value: float, error: float, digits: int = 2) -> str:
+    """ "0.0231 ± 0.0012": the error to that many digits, and the value to match."""
+    if not (math.isfinite(value) and math.isfinite(error)) or error <= 1e-9 * abs(value):
+        return cell(value)
+    places = digits - 1 - math.floor(math.log10(float(f"{error:.{digits}g}")))
+    if places > 7 or abs(value) >= 1e9:
+        return f"{value:.4g} ± {error:.{digits}g}"
+    return " ± ".join(f"{round(number, places) + 0.0:.{max(places, 0)}f}" for number in (value, error))
+
+
 def cells(table: pd.DataFrame) -> tuple[list[str], list[list[str]], list[bool]]:
     """The header, the rows, and whether each column holds numbers. An index that says something is kept."""
     if any(table.index.names) or not pd.api.types.is_integer_dtype(table.index):
@@ -43,9 +58,23 @@ def latex(table: pd.DataFrame) -> str:
     """A `tabular` for the booktabs package."""
     header, rows, numeric = cells(table)
     escapes = str.maketrans(_LATEX)
-    head, *body = (" & ".join(text.translate(escapes) for text in row) + r" \\" for row in [header, *rows])
-    begin = r"\begin{tabular}{" + "".join("r" if right else "l" for right in numeric) + "}"
+    lines = [[text.translate(escapes) for text in header]]
+    for row in rows:
+        texts = (text.translate(escapes) for text in row)
+        lines.append([_typeset(text) if right else text for text, right in zip(texts, numeric, strict=True)])
+    head, *body = (" & ".join(line) + r" \\" for line in lines)
+    kinds = ["r" if right else "l" for right in numeric]
+    for j in range(len(header)):
+        if any(len(row[j]) > _PROSE for row in rows):
+            kinds[j] = r"p{0.4\linewidth}"
+    begin = r"\begin{tabular}{" + "".join(kinds) + "}"
     return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _typeset(number: str) -> str:
+    """A number with a true minus sign, and with powers of ten."""
+    powers = re.sub(r"e([-+]\d+)", lambda found: rf"${{}}\times 10^{{{int(found[1])}}}$", number)
+    return re.sub(r"(?<![-{])-(?=[\di])", "$-$", powers)
 
 
 def markdown(table: pd.DataFrame) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from bnnzoo.runtime.errors import InputError, unknown
 from bnnzoo.runtime.settings import check_keys
+from bnnzoo.studies.common.own_files import own_object
 from bnnzoo.studies.design.settings import within
 
 _KEYS = "name description problems methods n replicates seed metrics defaults test keep_draws".split()  # noqa: SIM905
@@ -46,12 +47,7 @@ def read(source: str | os.PathLike[str]) -> dict[str, Any]:
             return [resolve(item) for item in value]
         if not isinstance(value, str) or ".py:" not in value or key in ("description", "note"):
             return value
-        file, _, name = value.rpartition(":")
-        if not (path.parent / file).is_file():
-            raise InputError(f"There is no file {path.parent / file}, which {value!r} refers to.")
-        found = run(str(path.parent / file))
-        check_keys(f"name in {file}:", [name], [known for known in found if not known.startswith("__")])
-        return found[name]
+        return own_object(value, path.parent, run)
 
     with within(os.fspath(source)):
         check_keys("key", design, _KEYS)

@@ -110,7 +110,7 @@ def _differences(stored: Record, new: Record, plan: Plan, cells: Cells) -> Itera
     ]
     for kind, name, value in sorted(parts, key=lambda part: part[:2]):
         before, now = stored[kind + "s"][name], new[kind + "s"][name]
-        options = list(_changed_options(before["spec"], value))
+        options = list(changed_options(before["spec"], value))
         own = has_own_code(before["spec"]) or has_own_code(now["spec"])
         if not options and (not own or _same_code(before, now, value)):
             continue
@@ -130,20 +130,18 @@ def _differences(stored: Record, new: Record, plan: Plan, cells: Cells) -> Itera
         yield f"it holds {_listed(had - wanted)} where this design has {_listed(wanted - had)}"
 
 
-def _changed_options(stored: Json, value: object, name: str = "a setting") -> Iterator[str]:
+def changed_options(stored: Json, value: object, name: str = "a setting") -> Iterator[str]:
     """Where our own specifications differ from their record. An option added since must be at its default."""
     now = to_json(value)
     if isinstance(stored, dict) and "own" in stored:  # its digest decides
         return
     if isinstance(value, tuple | list) and isinstance(stored, list) and len(stored) == len(value):
         for pair in zip(stored, value, strict=True):
-            yield from _changed_options(*pair, name)
+            yield from changed_options(*pair, name)
     elif isinstance(stored, dict) and isinstance(now, dict) and stored["type"] == now.get("type"):
         defaults = fields_of(type(value))
         for option, item in fields_of(value).items():
-            yield from _changed_options(
-                stored["options"].get(option, to_json(defaults[option])), item, option
-            )
+            yield from changed_options(stored["options"].get(option, to_json(defaults[option])), item, option)
     elif stored != now and not (
         type(stored) is type(now) is float and math.isclose(stored, now, rel_tol=1e-12)
     ):

@@ -5,27 +5,22 @@ Numbers, distances and curves lie in separate tables, so resuming and summarisin
 
 import hashlib
 import json
-import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock, Timeout
 
-from bnnzoo.runtime.errors import InputError
-from bnnzoo.runtime.files import WriteError
 from bnnzoo.studies.columns import COSTS, KEY, NUMBERS, TEXTS
 from bnnzoo.studies.common.attempt import FAILED
 from bnnzoo.studies.folder import format_1
+from bnnzoo.studies.folder.database import Database
 from bnnzoo.studies.folder.rows import Curves, FitRecord
 
-FILE = "study.sqlite"
 FORMAT = 2
-_APPLICATION = int.from_bytes(b"bnnz")
 _COLUMNS = [*KEY, "status", *NUMBERS, *TEXTS, "metrics"]
 # The columns that format 2 added to the results, with their type and their value in a row of format 1.
 _ADDED = dict.fromkeys(COSTS, ("REAL", "NULL")) | {
@@ -35,7 +30,6 @@ _ADDED = dict.fromkeys(COSTS, ("REAL", "NULL")) | {
 }
 _OF_A_RESULT = "id INTEGER PRIMARY KEY REFERENCES results ON DELETE CASCADE"
 _FORMAT_1 = f"""
-BEGIN;
 CREATE TABLE design (json TEXT NOT NULL);
 CREATE TABLE results (
     id INTEGER PRIMARY KEY, problem TEXT, n INTEGER, method TEXT, replicate INTEGER, status TEXT,
@@ -45,10 +39,9 @@ CREATE TABLE l2_distances ({_OF_A_RESULT}, sorted BLOB);
 CREATE TABLE sup_distances ({_OF_A_RESULT}, sorted BLOB);
 CREATE TABLE truths (digest TEXT PRIMARY KEY, points INTEGER, grid BLOB, truth BLOB);
 CREATE TABLE curves ({_OF_A_RESULT}, digest TEXT, center BLOB, below_above BLOB, draws BLOB);
-PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = 1;
-COMMIT;
 """
+DATABASE = Database("study", b"bnnz", FORMAT, _FORMAT_1)
+FILE = DATABASE.file
 
 
 class Store:
@@ -183,49 +176,12 @@ def _pack(values: np.ndarray, dtype: str = "<f4") -> bytes:
 @contextmanager
 def reading(folder: Path) -> Iterator[Store]:
     """The store of an existing study. A run may be writing to it meanwhile."""
-    if not (folder / FILE).is_file():
-        raise InputError(f"{folder} is not a study folder: it has no {FILE}.")
-    with _open(folder / FILE, create=False) as store:
-        yield store
+    with DATABASE.reading(folder) as opened:
+        yield Store(*opened)
 
 
 @contextmanager
 def writing(folder: Path) -> Iterator[Store]:
-    """The store, made if need be, with the folder locked. The system frees the lock if we are killed."""
-    with ExitStack() as stack:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(folder / ".lock", timeout=0))
-        except Timeout:
-            raise InputError(
-                f"Another run is writing to {folder}. Wait until it ends, or choose another folder."
-            ) from None
-        except OSError as error:
-            raise WriteError(
-                f"Could not use {folder} as a study folder: {error.strerror or error}."
-            ) from error
-        yield stack.enter_context(_open(folder / FILE, create=True))
-
-
-@contextmanager
-def _open(path: Path, *, create: bool) -> Iterator[Store]:
-    try:
-        # The default rollback journal, since WAL does not work on network file systems.
-        with closing(sqlite3.connect(os.fspath(path), timeout=120)) as connection:
-            connection.execute("PRAGMA foreign_keys = ON")
-            if create and connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0] == 0:
-                connection.executescript(_FORMAT_1)
-            if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
-                raise InputError(f"{path} is not a bnnzoo study. Choose another folder.")
-            if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-                raise InputError(
-                    f"{path} has study format {version}, but this bnnzoo reads up to {FORMAT}. Upgrade it."
-                )
-            yield Store(connection, version)
-    except sqlite3.OperationalError as error:
-        raise WriteError(
-            f"Could not use {path}: {error}. If the disk is full, free some space. "
-            "What finished before is kept, and running again resumes."
-        ) from error
-    except sqlite3.DatabaseError as error:
-        raise InputError(f"{path} is damaged, or is not a study: {error}.") from error
+    """The store, made if need be, with the folder locked."""
+    with DATABASE.writing(folder) as opened:
+        yield Store(*opened)

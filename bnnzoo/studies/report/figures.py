@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from bnnzoo.evaluation.plots import style
@@ -17,7 +19,6 @@ from bnnzoo.studies.folder.rows import Curves
 
 MAX_PANELS = 24
 _MAX_POINTS = 300  # of one method in one panel
-_MARKERS = "osD^vPX"
 
 
 class _Ticks(LogFormatter):
@@ -50,10 +51,7 @@ def _cases(table: pd.DataFrame) -> tuple[list[str], list[pd.DataFrame]]:
 
 
 def _looks(table: pd.DataFrame) -> dict[str, dict]:
-    return {
-        name: {"color": style.colour(i), "marker": _MARKERS[i // 10 % len(_MARKERS)], "linestyle": "none"}
-        for i, name in enumerate(table["method"].unique())
-    }
+    return {name: style.look(i) | {"linestyle": "none"} for i, name in enumerate(table["method"].unique())}
 
 
 def _finish(figure: Figure, xlabel: str, ylabel: str, looks: dict[str, dict]) -> Figure:
@@ -86,7 +84,15 @@ def coverage(summary: pd.DataFrame, prob: float) -> Figure:
         ax.axvline(100 * prob, color=style.INK, linewidth=0.8, linestyle="--")
         ax.set_yticks(range(len(part)), [style.text(name) for name in part["method"]])
         ax.set(xlim=(-3, 103), ylim=(len(part) - 0.4, -0.6))
-        ax.set_xlabel("coverage %", fontsize=9)
+        ax.set_xlabel("coverage (%)", fontsize=9)
+    level = Line2D([], [], color=style.INK, lw=0.8, ls="--", label=f"the stated level, {style.level(prob)}")
+    interval = Line2D([], [], color=style.GREY, lw=2, label="95% Wilson interval")
+    return _keyed(figure, [level, interval])
+
+
+def _keyed(figure: Figure, keys: Sequence[Artist]) -> Figure:
+    figure.set_figheight(figure.get_figheight() + 0.2)
+    figure.legend(handles=keys, loc="outside upper left", ncols=len(keys), frameon=False, fontsize=8.5)
     return figure
 
 
@@ -98,13 +104,14 @@ def error_against_radius(rows: pd.DataFrame) -> Figure:
     for ax, part in zip(panels, parts, strict=True):
         for name, fits in part.groupby("method", sort=False):
             some = fits.head(_MAX_POINTS)
-            ax.plot(some["radius"], some["error"], markersize=4, alpha=0.65, **looks[str(name)])
+            ax.plot(some["radius"], some["error"], markersize=4.5, alpha=0.8, **looks[str(name)])
         top = 1.05 * float(np.nan_to_num(part[["radius", "error"]].to_numpy()).max()) or 1.0
         ax.fill_between([0, top], [0, top], color=style.GREY, alpha=0.13, linewidth=0)
+        ax.text(0.97, 0.03, "covered", transform=ax.transAxes, ha="right", color=style.GREY, fontsize=8)
         ax.set(xlim=(-0.02 * top, top), ylim=(0, top))
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_locator(MaxNLocator(4))
-    return _finish(figure, "radius", "error", looks)
+    return _finish(figure, "radius of the ball", "error of its centre", looks)
 
 
 def accuracy_against_time(summary: pd.DataFrame) -> Figure:
@@ -125,7 +132,7 @@ def accuracy_against_time(summary: pd.DataFrame) -> Figure:
         ax.update_datalim([(1, 0)], updatex=False)
         ax.autoscale_view()
         ax.set_ylim(bottom=0)
-    return _finish(figure, "seconds a fit", "error", looks)
+    return _finish(figure, "seconds a fit", "mean error", looks)
 
 
 def typical_fits(rows: pd.DataFrame, curves: Callable[..., Curves]) -> Figure:
@@ -137,9 +144,15 @@ def typical_fits(rows: pd.DataFrame, curves: Callable[..., Curves]) -> Figure:
     across = 3 if methods % 3 == 0 and len(chosen) <= 12 else 4
     figure, panels = _panels(titles, (11.4 / across, 9.2 / across), across)
     looks = _looks(rows)
+    firsts: dict[tuple[object, object], Axes] = {}
     for ax, row in zip(panels, chosen.itertuples(), strict=True):
+        if (first := firsts.setdefault((row.problem, row.n), ax)) is not ax:
+            ax.sharex(first)
+            ax.sharey(first)
         _fit(ax, curves(row.problem, row.n, row.method, row.replicate), looks[row.method]["color"])
-    return figure
+    keys: list[Artist] = [Line2D([], [], color=style.GREY, label="the fit's centre")]
+    keys.append(Patch(color=style.GREY, alpha=0.3, label="its pointwise 95% band"))
+    return _keyed(figure, [*keys, Line2D([], [], color=style.INK, lw=0.9, ls="--", label="the truth")])
 
 
 def _typical(rows: pd.DataFrame) -> pd.DataFrame:
@@ -160,10 +173,12 @@ def _fit(ax: Axes, fit: Curves, colour: str) -> None:
         ax.plot(x, fit.center[order], color=colour, linewidth=1.3)
         ax.plot(x, fit.truth[order], color=style.INK, linewidth=0.9, linestyle="--")
         ax.set_xlabel("x", fontsize=9)
+        ax.set_ylabel("function", fontsize=9)
         return
     some = slice(None, None, math.ceil(len(fit.truth) / _MAX_POINTS))
     ax.vlines(fit.truth[some], fit.lower[some], fit.upper[some], color=colour, alpha=0.25, linewidth=0.8)
     ax.plot(fit.truth[some], fit.center[some], ".", color=colour, markersize=2.5)
     ends = [fit.truth.min(), fit.truth.max()]
     ax.plot(ends, ends, color=style.INK, linewidth=0.9, linestyle="--")
-    ax.set_xlabel("truth", fontsize=9)
+    ax.set_xlabel("true function", fontsize=9)
+    ax.set_ylabel("fitted function", fontsize=9)

@@ -73,7 +73,7 @@ class StudyPage:
             "rates": study_tables.rates(summaries.rates(rows)),
             "paired": study_tables.paired(differences),
             "cost": study_tables.means(summary, _COST),
-            "reasons": study_tables.reasons(rows),
+            "reasons": self._reasons[0],
         }
         if summary["method"].duplicated().any():
             frames["pooled"] = study_tables.pooled(
@@ -114,6 +114,10 @@ class StudyPage:
             ),
         }
 
+    @cached_property
+    def _reasons(self) -> tuple[pd.DataFrame, list[str]]:
+        return study_tables.advised(study_tables.reasons(self.rows))
+
     @property
     def _widened(self) -> bool:
         methods = self.design["methods"]
@@ -134,7 +138,7 @@ class StudyPage:
             "Predictions": [table("scores"), table("metrics")],
             "Differences": [table("paired")],
             "Time and convergence": [plot("accuracy-time"), table("cost")],
-            "Flagged and failed": [table("reasons")],
+            "Flagged and failed": [table("reasons"), *self._reasons[1]],
             "Design": self._design(),
         }
         sections = [Section(title, [b for b in blocks if b is not None]) for title, blocks in parts.items()]

@@ -7,20 +7,13 @@ from typing import Any
 import pandas as pd
 
 from bnnzoo.studies.columns import CELL
+from bnnzoo.studies.common.advice import without_repeats
 from bnnzoo.studies.common.attempt import OK
-from bnnzoo.studies.common.tables import MISSING, cell
+from bnnzoo.studies.common.tables import MISSING, cell, with_error
 from bnnzoo.studies.summaries import SUFFIXES
 
 COUNTS = ["replicates", "flagged", "failed"]
 _BLOWUPS = dict(zip(("L = 1", "L = √ln n", "L = ln n", "L = (ln n)³"), SUFFIXES.values(), strict=True))
-
-
-def with_error(value: float, error: float) -> str:
-    """ "0.0231 ± 0.0012": the error to two digits, and the value to match."""
-    if not (math.isfinite(value) and math.isfinite(error)) or error <= 1e-9 * abs(value):
-        return cell(value)
-    decimals = max(0, 1 - math.floor(math.log10(error)))
-    return f"{value:.4g} ± {error:.2g}" if decimals > 7 else f"{value:.{decimals}f} ± {error:.{decimals}f}"
 
 
 def estimates(table: pd.DataFrame, name: str, error: str | None = None) -> list[str]:
@@ -128,3 +121,9 @@ def reasons(rows: pd.DataFrame) -> pd.DataFrame:
     groups = rows[rows["status"] != OK].groupby([*CELL, "status"], sort=False)
     found = groups.agg(count=("reason", "size"), first=("replicate", "first"), reason=("reason", "first"))
     return found.reset_index().rename(columns={"first": "first replicate", "reason": "its reason"})
+
+
+def advised(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """A table of `reasons` with the advice that several rows give taken out, and that advice."""
+    shorter, advice = without_repeats(list(table["its reason"]))
+    return table.assign(**{"its reason": shorter}), advice

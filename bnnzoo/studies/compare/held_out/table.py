@@ -1,6 +1,5 @@
 """The table of a comparison, and the three narrower views of it that people read."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +8,8 @@ import pandas as pd
 
 from bnnzoo.evaluation.calibration import ks
 from bnnzoo.studies.common.scores import headline, pooled_mean
-from bnnzoo.studies.common.tables import MISSING
-from bnnzoo.studies.compare.runs import BackendRun, Split, worst
+from bnnzoo.studies.common.tables import MISSING, with_error
+from bnnzoo.studies.compare.held_out.runs import BackendRun, Split, worst
 
 _DIFFERENCES = ["mean_shift", "mean_shift_max", "sd_ratio", "sd_ratio_min", "sd_ratio_max"]
 _CHECKS = ["rhat", "ess", "pareto_k", "gradients", "seconds", "compile_seconds"]
@@ -59,23 +58,16 @@ def _scores(scores: pd.DataFrame, baseline: pd.DataFrame, folds: int) -> dict[st
 
 def _checks(splits: Sequence[Split], name: str) -> dict[str, Any]:
     """The worst diagnostics over the folds, and the total cost, less what the shared training took."""
-    fits: list[Any] = [split.runs[name].posterior for split in splits]
-    found = pd.DataFrame([fit.diagnostics.to_dict() for fit in fits])[["rhat", "ess", "pareto_k"]].astype(
-        float
-    )
-    weakest: Any = worst([split.runs[name] for split in splits]).posterior
-    spent = pd.DataFrame([fit.timings for fit in fits]).sum()
-    spent = spent.sub(pd.DataFrame([split.timings for split in splits]).sum(), fill_value=0).clip(lower=0)
+    runs = [split.runs[name] for split in splits]
+    found = pd.DataFrame([run.row for run in runs])
     return {
-        "verdict": weakest.diagnostics.verdict,
-        "rhat": found["rhat"].max(),
-        "ess": found["ess"].min(),
-        "pareto_k": found["pareto_k"].max(),
-        "gradients": sum(fit.cost.gradients for fit in fits),
-        "seconds": spent.drop(["compile", "train"], errors="ignore").sum(),
-        "compile_seconds": spent.get("compile", 0.0),
-        "variant": "; ".join(dict.fromkeys(fit.backend for fit in fits)),
-        "reason": " ".join((*weakest.diagnostics.problems, *weakest.diagnostics.notes)),
+        "verdict": worst(runs).verdict,
+        "rhat": found["rhat"].astype(float).max(),
+        "ess": found["ess"].astype(float).min(),
+        "pareto_k": found["pareto_k"].astype(float).max(),
+        **found[["gradients", "seconds", "compile_seconds"]].sum(skipna=False),
+        "variant": "; ".join(found["variant"].unique()),
+        "reason": worst(runs).row["reason"],
     }
 
 
@@ -96,16 +88,6 @@ def build_table(splits: Sequence[Split], reference: str | None, baseline: str | 
             rows[name] |= dict(zip(_DIFFERENCES, summary, strict=True))
     columns = ["verdict", *scored, *_CHECKS, *_DIFFERENCES, "variant", "reason"]
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="backend")).reindex(columns=columns)
-
-
-def with_error(value: float, error: float) -> str:
-    """A figure and its standard error, to the error's second digit."""
-    if not (math.isfinite(value) and 0 < error < math.inf):
-        return MISSING if math.isnan(value) else f"{value:.3g}"
-    places = 1 - math.floor(math.log10(error))
-    if not -3 <= places <= 6:
-        return f"{value:.3g} ± {error:.2g}"
-    return f"{value:.{max(places, 0)}f} ± {error:.{max(places, 0)}f}"
 
 
 def _shown(column: pd.Series, form: str) -> pd.Series:

@@ -14,8 +14,8 @@ from bnnzoo.models import plotting
 from bnnzoo.models.scoring import encoded
 from bnnzoo.studies.common.attempt import attempt
 from bnnzoo.studies.common.page import Block, Notice, Page, Plot, Section, Table, versions
-from bnnzoo.studies.compare.runs import Split
-from bnnzoo.studies.compare.table import differences, fitted, pooled
+from bnnzoo.studies.compare.held_out.runs import Split
+from bnnzoo.studies.compare.held_out.table import differences, fitted, pooled
 
 _TRACED_ROWS = 3
 

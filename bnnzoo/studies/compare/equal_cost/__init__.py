@@ -1,0 +1,1 @@
+"""Repeated runs of each method at each budget, measured against a reference."""

@@ -1,0 +1,1 @@
+"""One run of each backend, scored on rows that were held out."""

@@ -1,0 +1,89 @@
+"""Opening the SQLite file of a folder of results, with each way that this fails put into words."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.files import WriteError
+
+KINDS = ("study", "comparison")
+
+
+@dataclass(frozen=True)
+class Database:
+    """One of the `KINDS` of store: the four bytes that mark it, its latest format, and its first tables."""
+
+    kind: str
+    mark: bytes
+    format: int
+    tables: str
+
+    @property
+    def file(self) -> str:
+        """Its name in the folder."""
+        return f"{self.kind}.sqlite"
+
+    def create(self, connection: sqlite3.Connection) -> None:
+        """Make an empty store of format 1."""
+        marks = f"PRAGMA application_id = {int.from_bytes(self.mark)}; PRAGMA user_version = 1;"
+        connection.executescript(f"BEGIN; {self.tables} {marks} COMMIT;")
+
+    @contextmanager
+    def reading(self, folder: Path) -> Iterator[tuple[sqlite3.Connection, int]]:
+        """A connection to an existing store, and its format. A run may be writing to it meanwhile."""
+        if not (folder / self.file).is_file():
+            raise InputError(f"{folder} is not a {self.kind} folder: it has no {self.file}.")
+        with self._open(folder / self.file, create=False) as opened:
+            yield opened
+
+    @contextmanager
+    def writing(self, folder: Path) -> Iterator[tuple[sqlite3.Connection, int]]:
+        """The same, made if need be, with the folder locked. The system frees the lock if we are killed."""
+        for other in KINDS:
+            if other != self.kind and (folder / f"{other}.sqlite").exists():
+                raise InputError(
+                    f"{folder} holds a {other}, whose report this would replace. Choose another."
+                )
+        with ExitStack() as stack:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(folder / ".lock", timeout=0))
+            except Timeout:
+                raise InputError(
+                    f"Another run is writing to {folder}. Wait until it ends, or choose another folder."
+                ) from None
+            except OSError as error:
+                raise WriteError(
+                    f"Could not use {folder} as a {self.kind} folder: {error.strerror or error}."
+                ) from error
+            yield stack.enter_context(self._open(folder / self.file, create=True))
+
+    @contextmanager
+    def _open(self, path: Path, *, create: bool) -> Iterator[tuple[sqlite3.Connection, int]]:
+        try:
+            # The default rollback journal, since WAL does not work on network file systems.
+            with closing(sqlite3.connect(os.fspath(path), timeout=120)) as connection:
+                connection.execute("PRAGMA foreign_keys = ON")
+                if create and connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0] == 0:
+                    self.create(connection)
+                if connection.execute("PRAGMA application_id").fetchone()[0] != int.from_bytes(self.mark):
+                    raise InputError(f"{path} is not a bnnzoo {self.kind}. Choose another folder.")
+                if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > self.format:
+                    raise InputError(
+                        f"{path} has {self.kind} format {version}, but this bnnzoo reads up to "
+                        f"{self.format}. Upgrade it."
+                    )
+                yield connection, version
+        except sqlite3.OperationalError as error:
+            raise WriteError(
+                f"Could not use {path}: {error}. If the disk is full, free some space. "
+                "What finished before is kept, and running again resumes."
+            ) from error
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{path} is damaged, or is not a {self.kind}: {error}.") from error
