@@ -10,6 +10,7 @@ nav:
       - Models, priors and likelihoods: models.md
       - Your own Keras network: keras.md
       - Backends: backends.md
+      - The rivals: rivals.md
       - Sampling a full network: full-networks.md
       - Your own PyMC model: pymc-models.md
       - Reading diagnostics: diagnostics.md

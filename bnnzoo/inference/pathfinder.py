@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from bnnzoo.inference.core.density import Density
-    from bnnzoo.inference.variational.paths import Path
+    from bnnzoo.inference.variational.paths import PathFit
 
 _FEWEST_GRADIENTS = 10  # for a path
 _FEWEST_EFFECTIVE = 0.025  # of the draws, for resampling to be worth its noise
@@ -87,7 +87,7 @@ class Pathfinder(TargetBackend):
             self.check_size(density.size)
             paths = self._paths(density, seed, progress)
         with watch.stage("sample"):
-            counts = np.bincount(np.arange(draws) % len(paths))
+            counts = np.bincount(np.arange(draws) % len(paths)).tolist()
             each = [paths[i].draw(density, count, derive(seed, "draws", i)) for i, count in enumerate(counts)]
             points, lp, ratios = (np.concatenate(parts) for parts in zip(*each, strict=True))
             weights, rng = smoothed_weights(ratios), np.random.default_rng(derive(seed, "resample"))
@@ -108,7 +108,7 @@ class Pathfinder(TargetBackend):
             tree
         )
 
-    def _paths(self, density: Density, seed: int, progress: bool) -> list[Path]:
+    def _paths(self, density: Density, seed: int, progress: bool) -> list[PathFit]:
         """Each start's Gaussian, less any whose ELBO is over a nat for each parameter below the best."""
         from bnnzoo.inference.core.geometry import survey
         from bnnzoo.inference.variational.paths import follow, plain_geometry

@@ -248,3 +248,11 @@ def test_default_mclmc_has_a_networks_width_and_an_ensembles_steps_do_not():
     right, default, heated = (prepared.infer(b, seed=1).function(X_NEW).values.std((0, 1)) for b in backends)
     assert np.median(default / right) == pytest.approx(1, abs=0.1)
     assert np.median(heated / right) > 1.2
+
+
+@pytest.mark.parametrize("backend", [bz.SGLD(), bz.SGHMC(), bz.SWAG(), bz.Pathfinder()], ids=repr)
+def test_the_recorded_settings_are_options(gaussian, backend):
+    post = gaussian[0].infer(replace(backend, budget=2_000, spend_all=True), seed=1)
+    assert None not in post.settings.values()
+    again = gaussian[0].infer(type(backend)(**post.settings), seed=1)
+    np.testing.assert_allclose(along(again).std((0, 1)), along(post).std((0, 1)), rtol=0.15)

@@ -55,7 +55,7 @@ class AdjustedEngine(Engine):
             "turned": (end.position - state.z) @ end.momentum < 0,
         }
         own = step_size.updated(state.own, controls._replace(aim=acceptance), info.acceptance_rate)
-        return ChainState(*new, own, stats), Tally(2 * steps)
+        return ChainState(new.position, new.logdensity, new.logdensity_grad, own, stats), Tally(2 * steps)
 
     def first_step(self, size: int, curved: bool) -> float:
         return size**0.25 * (1.0 if curved else 0.1)

@@ -44,7 +44,7 @@ def linearize(density: Density) -> Linearization:
     weights = _in_link(opened, theta)
     frame = Gaussian(theta[weights], np.ones(weights.sum()))
     if whitened:  # collinear features would stall L-BFGS
-        frame = Gaussian.from_precision(theta[weights], sum(_curvatures(opened, theta, weights)))
+        frame = Gaussian.from_precision(theta[weights], np.add(*_curvatures(opened, theta, weights)))
     rounds = 1 if weights.all() else int(np.clip(meter.left() / (2 * hessian), 1, _ROUNDS))
     for left in range(rounds, 0, -1):
         with meter.share(1 / left - hessian / meter.left()):

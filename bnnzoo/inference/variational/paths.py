@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Path:
+class PathFit:
     """The Gaussian with the highest ELBO along one path, in the whitened coordinates of `frame`."""
 
     frame: Gaussian
@@ -66,7 +66,7 @@ def plain_geometry(density: Density, seed: int) -> Geometry:
 
 def follow(
     density: Density, frame: Gaussian, start: np.ndarray, history: int, iterations: int, seed: int
-) -> Path:
+) -> PathFit:
     """Climb from `start`, and keep the best of the Gaussians on the way."""
 
     def evaluate(z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -82,8 +82,10 @@ def follow(
             diagonal = np.asarray(_updated(diagonal, step, change)[0])
             pairs = np.concatenate([pairs[..., 1:], np.stack([step, change])[..., None]], axis=-1)
         if i in marks:
-            path = Path(frame, Estimate(z, gradient, diagonal, *pairs), np.nan, ended)
-            paths.append(Path(frame, path.estimate, float(path.draw(density, _BLOCK, seed)[2].mean()), ended))
+            path = PathFit(frame, Estimate(z, gradient, diagonal, *pairs), np.nan, ended)
+            paths.append(
+                PathFit(frame, path.estimate, float(path.draw(density, _BLOCK, seed)[2].mean()), ended)
+            )
     return max(paths, key=lambda path: path.elbo)
 
 
