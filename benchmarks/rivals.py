@@ -60,7 +60,7 @@ RIVALS = {
     "pathfinder": Rival(bz.Pathfinder(), (among("history", 3, 20), among("resample", False, True))),
     "laplace-linearized": Rival(bz.Laplace(linearized=True), ()),
     "swag": Rival(bz.SWAG(), (times("learning_rate", (0.1, 3)), times("scale", (0.3, 3)))),
-    "mc-dropout": Rival(bz.MCDropout(), (among("rate", 0.005, 0.02, 0.08, 0.25),)),
+    "mc-dropout": Rival(bz.MCDropout(), (among("rate", 0.001, 0.005, 0.02, 0.08, 0.25),)),
 }
 
 
