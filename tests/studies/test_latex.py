@@ -47,6 +47,6 @@ def test_a_studys_tables_compile(tmp_path):
 
 def test_numbers_have_a_minus_sign_and_powers_of_ten():
     text = tables.latex(pd.DataFrame({"a-1": ["-0.5 ± 0.1", "2e-09 ± 3e-10"]}))
-    assert r"$-$0.5 $\pm$ 0.1" in text
-    assert r"2${}\times 10^{-9}$ $\pm$ 3${}\times 10^{-10}$" in text
+    assert r"$-$0.5\,$\pm$\,0.1" in text
+    assert r"2${}\times 10^{-9}$\,$\pm$\,3${}\times 10^{-10}$" in text
     assert "a-1" in text

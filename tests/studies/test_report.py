@@ -7,6 +7,7 @@ import pytest
 import bnnzoo as bz
 from bnnzoo.studies.common import tables
 from bnnzoo.studies.common.page import Notice, Page, Section, Table
+from bnnzoo.studies.report import study_tables
 from tests.studies.toy import Exact
 
 MARKUP, FORMULA, MATH = "<b>a_b & 5%</b>", "=1+1", r"_$\frac{$"
@@ -66,6 +67,13 @@ def test_a_study_in_which_everything_failed_still_reports_why(tmp_path):
     assert "The problem raised: custom: the function gave shape" in (tmp_path / "report.html").read_text(
         encoding="utf-8"
     )
+
+
+def test_advice_that_several_groups_share_is_said_once():
+    reasons = ["R-hat is 1.3. Raise draws.", "R-hat is 1.3. Raise draws.", "ESS is 9. Raise tune."]
+    table, advice = study_tables.advised(pd.DataFrame({"its reason": reasons}))
+    assert table["its reason"].tolist() == ["R-hat is 1.3.", "R-hat is 1.3.", reasons[2]]
+    assert advice == ["Raise draws."]
 
 
 def test_every_part_of_a_page_is_escaped():

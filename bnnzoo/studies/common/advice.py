@@ -26,7 +26,7 @@ def said_once(reasons: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
 def without_repeats(reasons: Sequence[str]) -> tuple[list[str], list[str]]:
     """Each reason less the advice that others give too, and that advice. A first sentence is the finding."""
     split = [_sentences(text) for text in reasons]
-    counts = Counter(one for sentences in split for one in sentences[1:] if not re.search(r"R-hat|\d, ", one))
+    counts = Counter(one for sentences in split for one in sentences[1:])
     advice = [sentence for sentence, count in counts.items() if count > 1]
     return [" ".join([first, *(one for one in rest if one not in advice)]) for first, *rest in split], advice
 

@@ -58,7 +58,8 @@ def latex(table: pd.DataFrame) -> str:
     """A `tabular` for the booktabs package."""
     header, rows, numeric = cells(table)
     escapes = str.maketrans(_LATEX)
-    lines = [[text.translate(escapes) for text in header]]
+    titles = [re.sub(r"^[a-z](?=[a-z]+\b)", lambda first: first[0].upper(), text) for text in header]
+    lines = [[text.translate(escapes) for text in titles]]
     for row in rows:
         texts = (text.translate(escapes) for text in row)
         lines.append([_typeset(text) if right else text for text, right in zip(texts, numeric, strict=True)])
@@ -67,14 +68,14 @@ def latex(table: pd.DataFrame) -> str:
     for j in range(len(header)):
         if any(len(row[j]) > _PROSE for row in rows):
             kinds[j] = r"p{0.4\linewidth}"
-    begin = r"\begin{tabular}{" + "".join(kinds) + "}"
+    begin = r"\begin{tabular}{@{}" + r"@{\quad}".join(kinds) + "@{}}"
     return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def _typeset(number: str) -> str:
-    """A number with a true minus sign, and with powers of ten."""
+    """A number with a true minus sign, powers of ten, and its error close by."""
     powers = re.sub(r"e([-+]\d+)", lambda found: rf"${{}}\times 10^{{{int(found[1])}}}$", number)
-    return re.sub(r"(?<![-{])-(?=[\di])", "$-$", powers)
+    return re.sub(r"(?<![-{])-(?=[\di])", "$-$", powers).replace(r" $\pm$ ", r"\,$\pm$\,")
 
 
 def markdown(table: pd.DataFrame) -> str:

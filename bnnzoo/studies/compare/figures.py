@@ -5,9 +5,11 @@ import textwrap
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from bnnzoo.evaluation.plots import style
 from bnnzoo.runtime import checks
@@ -60,12 +62,23 @@ def error_against_cost(
         floor = shown.loc[shown["draws"] == shown["draws"].max(), f"{distance}_floor"].iloc[0]
         ax.axhline(floor, color=style.GREY, lw=1, ls=":", label=f"{shown['draws'].max():,.0f} exact draws")
         ax.set(xscale="log", yscale="linear" if base in _NEAR_ONE else "log")
+        for axis in [ax.xaxis] if base in _NEAR_ONE else [ax.xaxis, ax.yaxis]:
+            _plain_ticks(axis)
     if base == "squared_bias":
         ax.axhline(TARGET, color=style.INK, lw=0.8, ls="--", label=f"target, {TARGET}")
     ax.grid(color="#ebebeb", lw=0.6)
     ax.set_axisbelow(True)
     ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize="small")
     return ax
+
+
+def _plain_ticks(axis: Axis) -> None:
+    """On a short logarithmic axis, matplotlib's own labels run into each other."""
+    low, high = axis.get_data_interval()
+    if high < 50 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def cost_figure(result: Comparison, cost: str) -> Figure:
@@ -89,7 +102,7 @@ def reference_bands(result: Comparison) -> Figure:
     count = len(bands.methods)
     columns = min(count, 4 if count > 9 else 3 - (count == 4))
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(_WIDTH, 0.9 + rows * min(5.6 / columns, 3)), layout="constrained")
+    figure = Figure(figsize=(_WIDTH, 0.9 + rows * min(5.6 / columns, 2.3)), layout="constrained")
     panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
     for index, (ax, label) in enumerate(zip(panels, bands.methods, strict=False)):
         _band(ax, result, label)

@@ -79,8 +79,9 @@ class StudyPage:
             frames["pooled"] = study_tables.pooled(
                 summaries.pooled(rows.assign(note=rows["problem"].map(notes)), by)
             )
+        idle = [count for count in (FLAGGED, FAILED) if not summary[count].any()]
         return {
-            name: Table(frame, CAPTIONS[name])
+            name: Table(frame.drop(columns=idle, errors="ignore"), CAPTIONS[name])
             for name, frame in frames.items()
             if frame is not None and len(frame)
         }

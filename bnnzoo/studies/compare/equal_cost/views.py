@@ -41,7 +41,7 @@ def laid_out(summary: pd.DataFrame, headline: pd.DataFrame, prob: float) -> dict
             "shared training. The floor is what as many independent exact draws would score.",
         ),
         "budgets": (
-            "Every run",
+            "Each budget",
             _budgets(summary),
             "Means over the repeats that gave a fit, ± one standard error. The verdict is the worst.",
         ),
