@@ -71,12 +71,12 @@ def run(args: argparse.Namespace) -> None:
     settings = options.given(args, ("folds", "prob", "missing", "workers", "scheduler", "seed"))
     settings |= equal_cost | {"out": out if equal_cost else None, "progress": not args.quiet}
     if args.data is None:
-        given = [settings.pop("reference")]
+        model, X, y = settings.pop("reference"), None, None
     else:
-        rows = options.read_xy(args)
+        X, y = options.read_xy(args)
         settings["test"] = None if args.test is None else options.read_xy(args, args.test)
-        given = [options.build_model(args, default="last-layer"), *rows]
-    result = compare(given[0], *given[1:], inference=_methods(args), **settings)
+        model = options.build_model(args, default="last-layer")
+    result = compare(model, X, y, _methods(args), **settings)
     try:
         print(result, flush=True)
     finally:  # also if standard output has been closed
@@ -110,7 +110,7 @@ def _methods(args: argparse.Namespace) -> "dict[str, Contender]":
     for name in ",".join(args.inference or DEFAULT_BACKENDS).split(","):
         own = ".py:" in name
         labels.append(name.strip().rpartition(":")[2] if own else label_of(name))
-        found = own_object(name.strip(), Path(), run_file) if own else name
+        found: Any = own_object(name.strip(), Path(), run_file) if own else name
         builds = callable(found) and not isinstance(found, type) and not hasattr(found, "run")
         methods.append(Kernel(found) if builds else as_contender(found))
     methods = options.with_settings(methods, labels, args)

@@ -137,7 +137,7 @@ def _distances(
     transport = _wasserstein(ordered, np.sort(z_theirs, axis=0))
     lower, upper = np.quantile(ordered, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
     held = ((z_theirs >= lower) & (z_theirs <= upper)).mean(axis=0)
-    found = {}
+    found: dict[str, float] = {}
     for suffix, mask in regions.items():
         if mask.any():
             values = {

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _MOST_DRAWS = 250  # of a chain, at which PyTensor evaluates a plain model's likelihood
 
 
-class Simulated(NamedTuple):
+class Recovery(NamedTuple):
     """The true quantities, a fit's draws of them with shape (chain, draw, quantities), and what ran."""
 
     truth: np.ndarray
@@ -45,11 +45,11 @@ class FunctionSimulator:
         """Of the quantities."""
         return [*(f"f(row {row})" for row in self._rows()), "log-likelihood"]
 
-    def __call__(self, backend: Backend | None, data_seed: int, fit_seed: int) -> Simulated:
+    def __call__(self, backend: Backend | None, data_seed: int, fit_seed: int) -> Recovery:
         simulated, truth = self.prepared.simulate(data_seed)
         fit = simulated.infer(backend, seed=fit_seed, progress=False)
         true, draws = (self._quantities(one, *simulated.rows()) for one in (truth, fit))
-        return Simulated(true.ravel(), draws, fit.backend, fit.diagnostics)
+        return Recovery(true.ravel(), draws, fit.backend, fit.diagnostics)
 
     def _rows(self) -> np.ndarray:
         """Positions that are evenly spread along the first input."""
@@ -85,7 +85,7 @@ class PlainSimulator:
             for place in places
         ] + ["log-likelihood"]
 
-    def __call__(self, backend: Backend | None, data_seed: int, fit_seed: int) -> Simulated:
+    def __call__(self, backend: Backend | None, data_seed: int, fit_seed: int) -> Recovery:
         import pymc as pm
         import pytensor
 
@@ -111,7 +111,7 @@ class PlainSimulator:
             ]
             for chain in range(chains)
         ]
-        return Simulated(quantities(truth), np.array(draws), Report.of(tree).backend, diagnostics)
+        return Recovery(quantities(truth), np.array(draws), Report.of(tree).backend, diagnostics)
 
     def _forward(self, seed: int) -> dict[str, np.ndarray]:
         import pymc as pm

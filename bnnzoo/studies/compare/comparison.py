@@ -108,9 +108,11 @@ def compare(
             "budgets, repeats, reference or out. Give test in its place."
         )
     amounts, repeats = _budgets(budgets), check_repeats("repeats", 1 if repeats is None else repeats)
-    source, reference = _loaded(model), _loaded(reference)
+    source: Any = _loaded(model)
+    reference = _loaded(reference)
     if isinstance(source, Reference):
-        source, reference = source.prepared, source if reference is None else reference
+        reference = reference or source
+        source = source.prepared
     if not isinstance(reference, Reference | Posterior | None):
         raise InputError(f"reference must be a reference, its name or a fit, not {type(reference).__name__}.")
     folder = None if out is None else check_folder(out)

@@ -4,6 +4,7 @@ import math
 import textwrap
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -114,7 +115,7 @@ def reference_bands(result: Comparison) -> Figure:
     figure.supxlabel(style.text(bands.xlabel), fontsize=10)
     figure.supylabel(style.text(bands.ylabel), fontsize=10)
     level = style.level(bands.prob)
-    keys = [Patch(color=_REFERENCE, label=f"the reference's {level} band")]
+    keys: list[Artist] = [Patch(color=_REFERENCE, label=f"the reference's {level} band")]
     keys += [Line2D([], [], color=style.INK, lw=1, label="the method's, with its mean dashed")]
     keys += [] if bands.inside.all() else [Patch(color=_OUTSIDE, label="outside the data")]
     figure.legend(handles=keys, loc="outside upper center", ncols=3, frameon=False, fontsize=8.5)

@@ -90,7 +90,7 @@ class EqualCostComparison(Comparison):
     @cached_property
     def bands(self) -> Bands:
         """Each method's band, in its first repeat with a fit at its largest budget, and the reference's."""
-        chosen = {}
+        chosen: dict[str, tuple[int | None, np.ndarray]] = {}
         for (label, budget, _), (_, band) in self._stored.items():
             if band is not None and (label not in chosen or chosen[label][0] != budget):
                 chosen[label] = budget, band

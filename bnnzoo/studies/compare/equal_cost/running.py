@@ -86,7 +86,8 @@ def complete(
         if (label, budget, repeat) not in done
     ]
     say(f"{len(keys):,} runs to make, {len(done):,} stored.", progress and folder is not None)
-    fits, warned = {}, []
+    fits: dict[str, Fit] = {}
+    warned = []
     with Runner(_Work(contest, Yardstick(reference, contest.prob)), workers, scheduler, progress) as runner:
         try:
             for key, outcome in runner.run(keys, "Comparing"):
