@@ -25,6 +25,7 @@ nav:
       - Simulation studies: studies.md
       - Workers and clusters: clusters.md
   - Measurements:
+      - The standing comparison: standing-comparison.md
       - The two theses: theses.md
       - Accuracy and speed: benchmarks.md
   - Reference:
