@@ -44,6 +44,17 @@ def figure(results: Mapping[str, Comparison]) -> Figure:
     return drawn
 
 
+def bayes_by_backprop(result: Comparison) -> Figure:
+    """The bands of NUTS and of mean-field ADVI, each over the reference's."""
+    drawn = Figure(figsize=(9, 3.6), layout="constrained")
+    titles = {"nuts": "NUTS", "advi": "Bayes-by-Backprop (mean-field ADVI)"}
+    for ax, (backend, title) in zip(drawn.subplots(1, 2, sharey=True), titles.items(), strict=True):
+        bz.plots.reference_band(result, backend, ax=ax)
+        ax.set(xlabel=title)
+        ax.label_outer()
+    return drawn
+
+
 def main() -> None:
     """Run or resume the comparison on each reference, and write its summaries and figure."""
     parser = argparse.ArgumentParser(
@@ -57,7 +68,7 @@ def main() -> None:
     add("--workers", type=int, default=2)
     add("--out", type=Path, default=ROOT / "out" / "standing", help="where the runs are kept")
     add("--results", type=Path, default=ROOT / "benchmarks" / "results", help="where the summaries go")
-    add("--figure", type=Path, default=ROOT / "docs" / "images" / "standing.png")
+    add("--figures", type=Path, default=ROOT / "docs" / "images", help="where the figures go")
     args = parser.parse_args()
     design = {"budgets": args.budgets, "repeats": args.repeats, "workers": args.workers, "seed": 1}
     results = {}
@@ -70,7 +81,11 @@ def main() -> None:
     for file, table in (("standing.csv", summary.filter(columns)), ("standing-headline.csv", headline)):
         rounded = table.map(lambda value: float(f"{value:.4g}") if isinstance(value, float) else value)
         write_csv(rounded.reset_index(), args.results / file)
-    figure(results).savefig(args.figure, dpi=110, metadata={"Software": None})
+    figures = {"standing.png": figure(results)}
+    if "sinusoid-32" in results and {"nuts", "advi"} <= set(results["sinusoid-32"].runs["backend"]):
+        figures["bayes-by-backprop.png"] = bayes_by_backprop(results["sinusoid-32"])
+    for file, drawn in figures.items():
+        drawn.savefig(args.figures / file, dpi=110, metadata={"Software": None})
 
 
 if __name__ == "__main__":
