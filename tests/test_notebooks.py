@@ -9,14 +9,13 @@ import pytest
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
-each = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
 def outputs(notebook):
     return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
 
-@each
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_saved_outputs_have_plots_and_no_path_or_warning(path):
     saved = outputs(nbformat.read(path, as_version=4))
     assert any("image/png" in output.get("data", {}) for output in saved)
@@ -25,7 +24,11 @@ def test_saved_outputs_have_plots_and_no_path_or_warning(path):
     assert not re.search(r"site-packages|(?<![\w/])/\w+/\w+/", text)
 
 
-@each
+@pytest.mark.parametrize(
+    "path",
+    [*(pytest.param(path, marks=pytest.mark.slow) for path in NOTEBOOKS[:-1]), NOTEBOOKS[-1]],
+    ids=lambda path: path.stem,
+)
 def test_it_runs_at_a_reduced_size(path, tmp_path, monkeypatch):
     monkeypatch.setenv("BNNZOO_QUICK", "1")
     monkeypatch.delenv("MPLBACKEND")

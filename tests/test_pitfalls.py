@@ -104,7 +104,8 @@ def test_separable_classes_have_finite_scores():
     y = X["a"] > 0
     separated = fit(X, y)
     assert (separated.predict(X)["label"] == y).mean() > 0.9
-    assert np.isfinite(separated.log_density(1000 * X, ~y)).all()
+    with pytest.warns(bz.DataWarning, match="far outside"):
+        assert np.isfinite(separated.log_density(1000 * X, ~y)).all()
 
 
 def test_constant_and_duplicated_columns_do_no_harm(post):

@@ -91,6 +91,7 @@ def test_it_needs_data_or_a_reference(command, capsys, words, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_fit_keeps_within_its_budget_and_refuses_one_too_small(command, capsys):
     words = ["fit", *command[1:], "--out", "m.bnn", "--inference", "nuts", "--budget"]
     assert main([*words, "3e3"]) == 0

@@ -31,6 +31,7 @@ def test_laplace_on_the_coin_is_gaussian_in_the_logit(coin):
 
 
 @pytest.mark.parametrize("backend", [bz.NUTS(), bz.Metropolis()], ids=repr)
+@pytest.mark.slow
 def test_constrained_parameters_on_scales_far_apart(backend):
     with pm.Model(coords={"kind": ["a", "b/c", "d"]}) as model:
         shares = pm.Dirichlet("shares", np.array([2.0, 3.0, 5.0]), dims="kind")
@@ -85,6 +86,7 @@ def test_models_and_options_that_cannot_work_are_refused(coin):
         bz.NUTS(target_accept=95)
 
 
+@pytest.mark.slow
 def test_the_stock_metropolis_on_the_coin(coin):
     tree = bz.Metropolis(engine="pymc", draws=2000).run(coin, seed=1)
     assert "pm.sample" in tree.attrs["backend"]

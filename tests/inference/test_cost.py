@@ -53,7 +53,7 @@ BACKENDS = [
 ]
 
 
-IN_CI = (0, 1, 2, 5, 8, 10, 11, 12, 15, 16)
+IN_CI = (1, 2, 5, 8, 12, 16)
 BACKENDS = [b if i in IN_CI else pytest.param(b, marks=pytest.mark.slow) for i, b in enumerate(BACKENDS)]
 
 
@@ -112,7 +112,8 @@ def test_the_cost_is_the_number_of_calls(prepared, calls, backend):
     assert_counted(Report.of(tree).cost, calls)
 
 
-@pytest.mark.parametrize("slab", [1.5, pytest.param(20.0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("slab", [1.5, 20.0])
+@pytest.mark.slow
 def test_the_cost_of_flips_is_the_number_of_calls(calls, slab):
     x = np.linspace(-2, 2, ROWS)
     model = bz.LastLayer(None, prior=bz.priors.SpikeAndSlab(slab, 0.3), standardize=False)

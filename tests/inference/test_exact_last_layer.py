@@ -51,6 +51,7 @@ def test_the_comparison_catches_a_wrong_width(gaussian):
 
 
 @pytest.mark.parametrize("options", [{}, {"batch_size": 8}, {"batch_size": 10_000}], ids=repr)
+@pytest.mark.slow
 def test_mean_field_reaches_its_own_optimum_for_any_minibatch(gaussian, options):
     prepared, mean, covariance = gaussian
     posterior = prepared.infer(bz.ADVI(**options), seed=1)
@@ -140,6 +141,7 @@ def test_advi_matches_an_optimum_found_by_gauss_hermite(separable, family):
 
 
 @pytest.mark.parametrize("backend", [bz.NUTS(), bz.Metropolis()], ids=repr)
+@pytest.mark.slow
 def test_learned_noise_on_few_rows_by_quadrature(backend):
     X, y = exact.correlated_rows(n=9, p=1, seed=3)
 
@@ -177,6 +179,7 @@ def test_spike_and_slab_against_all_256_patterns(backend, spike):
 
 
 @pytest.mark.parametrize("slab", [1.5, 20.0])
+@pytest.mark.slow
 def test_flips_stay_exact_where_the_stand_in_is_poor(slab):
     x = np.linspace(-2, 2, 14)
     y = (x > 0.4).astype(int)

@@ -56,6 +56,7 @@ def test_extended_chains_keep_their_draws_and_sample_the_posterior(conjugate, ba
 
 
 @unconverged
+@pytest.mark.slow
 def test_a_second_extension_repeats_nothing_and_tunes_nothing(network, tmp_path):
     post = (
         reloaded(network.infer(bz.NUTS(draws=30, tune=50, coordinates="integrated"), seed=1), tmp_path)
@@ -68,6 +69,7 @@ def test_a_second_extension_repeats_nothing_and_tunes_nothing(network, tmp_path)
 
 
 @unconverged
+@pytest.mark.slow
 def test_flips_and_a_cross_fit_extend(conjugate, tmp_path):
     sparse = conjugate.with_prior(bz.priors.SpikeAndSlab(1.5, 0.1, 0.3)).infer(
         bz.Metropolis(draws=20), seed=1

@@ -280,6 +280,7 @@ def test_the_stock_advi_is_a_way_out_for_minibatches():
     assert (draws.mean(), draws.std()) == pytest.approx((Y.sum() / 13, 13**-0.5), abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_stock_nuts_gives_the_exact_answer_where_jax_has_no_gradient():
     with pm.Model() as model:
         pm.Potential("tilt", pt.log(pt.betainc(pm.Exponential("a", 1.0), 1.0, np.exp(-1))))  # exp(-a)

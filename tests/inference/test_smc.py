@@ -63,6 +63,7 @@ def test_the_evidence_is_in_the_users_units():
     assert abs(fit.idata.attrs["log_evidence"] - exact) > 100
 
 
+@pytest.mark.slow
 def test_collinear_features_do_not_bias_the_evidence():
     rng = np.random.default_rng(3)
     x = rng.uniform(-1, 1, (200, 1))
@@ -97,6 +98,7 @@ def test_spike_and_slab_against_every_pattern():
     assert_moments(coefficients(fit.idata), *enumerate_patterns(X, y, 0.5, 1.5, 0.1, 0.3)[1:])
 
 
+@pytest.mark.slow
 def test_unequal_modes_are_weighed_and_a_transform_keeps_the_evidence():
     with pm.Model() as model:
         a, rate = pm.Normal("a", 0.5, 1.5), pm.Gamma("rate", 2.0, 1.0)
@@ -152,6 +154,7 @@ def test_the_evidence_is_stored_and_other_backends_have_none(prepared, fit, tmp_
 
 
 @pytest.mark.filterwarnings("ignore::bnnzoo.ConvergenceWarning")
+@pytest.mark.slow
 def test_a_budget_is_kept_spent_or_refused(prepared):
     short = prepared.infer(bz.SMC(budget=100_000), seed=0)
     assert 80_000 < short.cost.gradients <= 100_000
@@ -187,6 +190,7 @@ def test_particles_count_for_no_more_than_the_spread_between_runs(fit):
     assert "runs differ" in judge(fit.idata, shifted).problems[0]
 
 
+@pytest.mark.slow
 def test_a_small_network_against_plain_averaging_over_its_prior():
     X, y = np.linspace(-1, 1, 6)[:, None], np.array([-1.0, -1.2, 0.1, 0.4, 1.5, 0.8])
     model = bz.FullNetwork(

@@ -63,11 +63,13 @@ def weighted_moments(values, weights):
     return mean, np.sqrt(np.average((values - mean) ** 2, 0, weights))
 
 
+@pytest.mark.slow
 def test_a_few_weights_match_importance_sampling_from_the_prior(tiny, tiny_fit):
     w = np.random.default_rng(1).normal(size=(7, 1_000_000, 1))
     assert_matches_importance_sampling(tiny_fit, w, *tiny[1:])
 
 
+@pytest.mark.slow
 def test_learned_scales_match_importance_sampling_from_the_prior(tiny):
     prepared, x, y = tiny
     rng = np.random.default_rng(1)
@@ -195,6 +197,7 @@ def test_under_a_learned_scale_a_start_gives_the_trained_weights(prior, learn):
     np.testing.assert_allclose(variable.eval(point, mode="FAST_COMPILE"), weights)
 
 
+@pytest.mark.slow
 def test_a_learned_scale_does_not_collapse_under_an_unadjusted_sampler():
     problem = bz.problems.get("islands")
     model = bz.FullNetwork(bz.MLP((16, 16), "tanh"), prior=bz.priors.Normal(learn="layer"))

@@ -54,6 +54,7 @@ def test_a_second_fit_of_the_same_shape_compiles_nothing_and_keeps_nothing(poste
     assert peak < 60e6
 
 
+@pytest.mark.slow
 def test_the_same_seed_in_a_new_process_on_one_thread(posterior, tmp_path):
     script = (
         "import sys, numpy, bnnzoo as bz; X, y = bz.problems.get('sinusoid').sample(400, seed=0);"

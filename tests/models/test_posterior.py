@@ -78,7 +78,7 @@ def test_results_are_in_the_users_units():
 
 
 def test_arviz_takes_the_draws_and_the_groups(posterior):
-    assert set(posterior.idata.children) == {"posterior", "sample_stats"}
+    assert set(posterior.idata.children) == {"posterior", "sample_stats", "tuning"}
     assert len(az.summary(posterior.idata)) == 5
     tree = posterior.with_groups("log_likelihood", "posterior_predictive", "prior_predictive", "function")
     left_out = []

@@ -42,23 +42,18 @@ MODELS = {
     "full-network": lambda **options: bz.FullNetwork(NETWORK, **options),
     "cross-fit": lambda **options: bz.CrossFit(bz.LastLayer(NETWORK, **options), repeats=1),
 }
-# Every pair of a model kind and a backend, and every prior and likelihood in both kinds, or nearly.
-COVERING = [
-    ("last-layer", "horseshoe", "student-t", "nuts"),
-    ("last-layer", "double-exponential", "poisson", "advi"),
+# Each backend and each kind of model.
+SAMPLE = [
     ("last-layer", "spike-and-slab", "categorical", "metropolis"),
-    ("last-layer", "normal-by-unit", "bernoulli", "mclmc"),
     ("last-layer", "spike-and-slab", "gaussian", "laplace"),
+    ("last-layer", "double-exponential", "poisson", "advi"),
     ("cross-fit", "normal", "heteroscedastic", "laplace"),
     ("full-network", "slab-by-unit", "categorical", "nuts"),
-    ("full-network", "horseshoe", "heteroscedastic", "advi"),
-    ("full-network", "double-exponential", "bernoulli", "metropolis"),
-    ("full-network", "normal-by-unit", "poisson", "mclmc"),
-    ("full-network", "normal", "student-t", "laplace"),
+    ("full-network", "horseshoe", "student-t", "mclmc"),
 ]
 # The model varies fastest, so that a cross-fit finds the last layer's code compiled.
 ALL = [
-    pytest.param(model, *rest, marks=() if (model, *rest) in COVERING else pytest.mark.slow)
+    pytest.param(model, *rest, marks=() if (model, *rest) in SAMPLE else pytest.mark.slow)
     for *rest, model in itertools.product(PRIORS, LIKELIHOODS, BACKENDS, MODELS)
 ]
 

@@ -91,6 +91,7 @@ def test_folds_score_every_row_and_a_failed_diagnostic_warns():
     )
 
 
+@pytest.mark.slow
 def test_folds_widen_the_errors_and_workers_change_nothing():
     def run(**options):
         model = bz.LastLayer(bz.MLP((4,), epochs=5), prior=bz.priors.Normal(1.0))

@@ -61,7 +61,8 @@ def killed_and_resumed(gate, count, **options):
     return untimed(gated_comparison(out, **options).runs)
 
 
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
 def test_killed_and_run_again_equals_unbroken(gate, made, workers):
     pd.testing.assert_frame_equal(killed_and_resumed(gate, workers, workers=workers), made[1])
 

@@ -98,6 +98,7 @@ def test_a_model_with_an_improper_prior_is_confirmed_by_metropolis():
     assert_moments(made.draws, 3.0, 1.0)
 
 
+@pytest.mark.slow
 def test_a_small_network_is_confirmed_by_hmc_and_reopens_without_training(tmp_path, monkeypatch):
     X = np.linspace(-1, 1, 8)[:, None]
     model = bz.FullNetwork(bz.MLP((3,), "tanh"), prior=bz.priors.Normal(1.0), likelihood=MODEL.likelihood)
@@ -202,5 +203,6 @@ def test_the_shipped_references_are_small_and_listed_in_the_manual():
     references = map(bz.references.get, bz.references.names())
     facts = [(r.name, f"{len(r.data[1]):,}", f"{r.vectors.shape[1]:,}") for r in references]
     assert sorted(listed) == sorted(facts)
+    assert sorted(bz.references.names()) == sorted(recipes.RECIPES)
     with pytest.raises(bz.InputError, match="Did you mean 'last-layer-normal'"):
         bz.references.get("last-layer-norm")

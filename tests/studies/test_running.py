@@ -141,6 +141,7 @@ def test_workers_are_other_processes_on_one_thread_and_print_to_standard_error(t
     assert capfd.readouterr().out == ""
 
 
+@pytest.mark.slow
 def test_a_notebook_runs_and_resumes_a_study_of_its_own_classes(tmp_path):
     import nbformat
     from nbclient import NotebookClient

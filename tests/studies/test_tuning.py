@@ -119,6 +119,7 @@ def test_a_log_sees_an_edit_to_the_users_code_that_its_repr_hides(tmp_path):
         search(inference=backend(1), **options)
 
 
+@pytest.mark.slow
 def test_workers_make_the_same_trials_and_winner(found):
     there = search(workers=2)
     pd.testing.assert_frame_equal(there.trials.drop(columns="seconds"), found.trials.drop(columns="seconds"))
@@ -134,6 +135,7 @@ def test_absurd_sizes_are_refused(options):
         search(**options)
 
 
+@pytest.mark.slow
 def test_a_model_from_outside_the_package_is_tuned():
     start = replace(own.KNOWN, prior=bz.priors.Normal(0.01))
     options = {"inference": bz.Laplace(draws=200), "space": PRIORS, "folds": 2, "seed": 1, "progress": False}
