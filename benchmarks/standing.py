@@ -26,6 +26,18 @@ KEPT = ["verdict", "repeats", "fits", "converged", "gradients", "evaluations", "
 MEANS = ["seconds", "squared_bias", "squared_bias_inside", "squared_bias_outside", "mean_shift", "sd_ratio"]
 MEANS += ["sd_ratio_outside", "wasserstein", "energy", "ball_mass", "interval_mass", "total_variation"]
 
+# With 481 weights, full-rank ADVI has 116,000 parameters, and 100,000 steps of it take over ten minutes.
+LARGEST_BUDGET = {("sinusoid-32", "advi-fullrank"): 10_000, ("sinusoid-500", "advi-fullrank"): 10_000}
+
+
+def by_budgets(reference: str, methods: list[str], budgets: list[int]) -> dict[tuple[int, ...], list[str]]:
+    """The methods, grouped by the budgets that they are given on this reference."""
+    groups: dict[tuple[int, ...], list[str]] = {}
+    for method in methods:
+        largest = LARGEST_BUDGET.get((reference, method), math.inf)
+        groups.setdefault(tuple(budget for budget in budgets if budget <= largest), []).append(method)
+    return groups
+
 
 def figure(results: Mapping[str, Comparison]) -> Figure:
     """Squared bias against cost, with a panel for each reference and one legend."""
@@ -70,10 +82,13 @@ def main() -> None:
     add("--results", type=Path, default=ROOT / "benchmarks" / "results", help="where the summaries go")
     add("--figures", type=Path, default=ROOT / "docs" / "images", help="where the figures go")
     args = parser.parse_args()
-    design = {"budgets": args.budgets, "repeats": args.repeats, "workers": args.workers, "seed": 1}
+    design = {"repeats": args.repeats, "workers": args.workers, "seed": 1}
     results = {}
     for name in args.references:
-        results[name] = bz.compare(name, inference=args.inference.split(","), out=args.out / name, **design)
+        for budgets, methods in by_budgets(name, args.inference.split(","), args.budgets).items():
+            results[name] = bz.compare(
+                name, inference=methods, budgets=budgets, out=args.out / name, **design
+            )
         print(f"{name}\n{tables.text(results[name].views()[0][1])}\n", flush=True)
     columns = [*KEPT, *(name + suffix for name in MEANS for suffix in ("", "_se", "_floor"))]
     summary = pd.concat({name: result.table for name, result in results.items()}, names=["reference"])

@@ -7,7 +7,13 @@ from tqdm import tqdm
 from bnnzoo.inference.core.density import Density
 from bnnzoo.inference.core.gaussian import Gaussian
 from bnnzoo.inference.variational import check
-from bnnzoo.inference.variational.family import Approximation, Family, balanced_normals, entropy
+from bnnzoo.inference.variational.family import (
+    Approximation,
+    Family,
+    balanced_normals,
+    elbo_gradient,
+    entropy,
+)
 from bnnzoo.runtime.seeds import derive
 
 _ROUNDS = 5
@@ -56,7 +62,8 @@ def _maximise(
         bar.update()
         if not (np.isfinite(values).all() and np.isfinite(gradients).all()):
             return 1e300, np.zeros_like(parameters)
-        return -values.mean() - entropy(q), -family.gradient(parameters, z, gradients)
+        slope = elbo_gradient(np, parameters, family.frame.root, family.base, z, gradients)
+        return -values.mean() - entropy(q), -slope
 
     d = density.size
     bounds = [(-30, 30) if d <= i < 2 * d else (None, None) for i in range(family.size)]

@@ -36,17 +36,11 @@ class Family:
 
     def gaussian(self, parameters: np.ndarray) -> Gaussian:
         """The member with these parameters."""
-        return Gaussian(*unpack(np, parameters, self.frame.centre, self.frame.root, self.base))
-
-    def gradient(self, parameters: np.ndarray, z: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """The ELBO's gradient, from the density's gradients at the member's points for draws `z`."""
         d = len(self.base)
-        shift = pull_back(self.frame.root, gradients.mean(0))
-        pulled = pull_back(self.base, gradients)
-        parts = [shift, np.mean(pulled * z, axis=0) * np.exp(parameters[d : 2 * d]) + 1]
-        if self.base.ndim == 2:
-            parts.append((pulled.T @ z / len(z))[np.tril_indices(d, -1)])
-        return np.concatenate(parts)
+        mean = self.frame.place(parameters[:d])
+        if self.base.ndim == 1:
+            return Gaussian(mean, self.base * np.exp(parameters[d:]))
+        return Gaussian(mean, self.base @ _triangle(np, parameters, d))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +53,30 @@ class Approximation:
     problems: list[str]
 
 
-def unpack(xp: Any, parameters: Any, centre: Any, frame: Any, base: Any) -> tuple[Any, Any]:
-    """The mean and root for a parameter vector, in NumPy or JAX."""
+def placed(xp: Any, parameters: Any, centre: Any, frame: Any, base: Any, z: Any) -> Any:
+    """A member's points for draws `z`, in NumPy or JAX. It forms no root, which is a product of matrices."""
     d = len(centre)
-    mean, scales = centre + stretch(frame, parameters[:d]), xp.exp(parameters[d : 2 * d])
+    mean = centre + stretch(frame, parameters[:d])
     if base.ndim == 1:
-        return mean, base * scales
+        return mean + stretch(base * xp.exp(parameters[d : 2 * d]), z)
+    return mean + stretch(base, stretch(_triangle(xp, parameters, d), z))
+
+
+def elbo_gradient(xp: Any, parameters: Any, frame: Any, base: Any, z: Any, gradients: Any) -> Any:
+    """The ELBO's gradient, from the density's gradients at the member's points for draws `z`."""
+    d = len(base)
+    shift, pulled = pull_back(frame, gradients.mean(0)), pull_back(base, gradients)
+    parts = [shift, xp.mean(pulled * z, axis=0) * xp.exp(parameters[d : 2 * d]) + 1]
+    if base.ndim == 2:
+        below = np.ravel_multi_index(np.tril_indices(d, -1), (d, d))
+        parts.append((pulled.T @ z / len(z)).ravel()[below])
+    return xp.concatenate(parts)
+
+
+def _triangle(xp: Any, parameters: Any, d: int) -> Any:
     places = np.zeros((d, d), np.int32)
     places[np.tril_indices(d, -1)] = np.arange(2 * d, len(parameters))
-    return mean, base @ (xp.where(places > 0, parameters[places], 0) + xp.diag(scales))
+    return xp.where(places > 0, parameters[places], 0) + xp.diag(xp.exp(parameters[d : 2 * d]))
 
 
 def entropy(gaussian: Gaussian) -> float:

@@ -12,10 +12,10 @@ from tqdm import tqdm
 
 from bnnzoo.inference.core.cost import Tally
 from bnnzoo.inference.core.density import Density
-from bnnzoo.inference.core.gaussian import Gaussian, stretch
+from bnnzoo.inference.core.gaussian import Gaussian
 from bnnzoo.inference.core.graph import Data, Graph
 from bnnzoo.inference.core.loop import Loop, Step
-from bnnzoo.inference.variational.family import Family, entropy, unpack
+from bnnzoo.inference.variational.family import Family, elbo_gradient, entropy, placed
 from bnnzoo.runtime.errors import FitError
 from bnnzoo.runtime.seeds import derive
 
@@ -146,10 +146,6 @@ def _step(
     if batch and averaged:
         value, slope = jax.tree.map(jnp.subtract, settings.anchor, jax.value_and_grad(estimate)(centre))
 
-    def points(parameters: jax.Array, z: jax.Array) -> jax.Array:
-        mean, root = unpack(jnp, parameters, centre, settings.frame, settings.base)
-        return mean + stretch(root, z)
-
     def expected(at: jax.Array) -> jax.Array:
         return (
             (jax.vmap(estimate)(at).mean() if pairs else estimate(at[0]))
@@ -158,8 +154,8 @@ def _step(
         )
 
     bound, pull = jax.value_and_grad(expected)(state.points)
-    (gradient,) = jax.vjp(lambda parameters: points(parameters, state.z), state.parameters)[1](pull)
-    bound, gradient = bound + state.parameters[d : 2 * d].sum(), gradient.at[d : 2 * d].add(1)
+    bound += state.parameters[d : 2 * d].sum()
+    gradient = elbo_gradient(jnp, state.parameters, settings.frame, settings.base, state.z, pull * len(pull))
     gradient = jnp.where(jnp.isfinite(jnp.sum(gradient**2)), gradient, 0)
     direction, adam = optax.scale_by_adam(b2=0.99).update(gradient, state.adam)
     done = state.adam.count
@@ -171,4 +167,5 @@ def _step(
     # layers, and draw each weight again for every row.
     z = jax.random.normal(key, (max(pairs, 1), d), centre.dtype)
     z = jnp.concatenate([z, -z]) if pairs else z
-    return AdamState(parameters, average, bound, adam, z, points(parameters, z))
+    points = placed(jnp, parameters, centre, settings.frame, settings.base, z)
+    return AdamState(parameters, average, bound, adam, z, points)
