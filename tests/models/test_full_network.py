@@ -179,6 +179,27 @@ def test_spike_and_slab_ranks_three_relevant_inputs_of_twenty_first():
     ]
 
 
+def test_full_rank_advi_from_a_trained_start_finds_the_correlations():
+    X, y = exact.correlated_rows()
+    model = bz.FullNetwork(
+        bz.MLP(()), prior=bz.priors.Normal(1.0), likelihood=bz.likelihoods.Gaussian(3.0), standardize=False
+    )
+    like_a_network = replace(model.prepare(X, y, seed=0).target().cheapest(), multimodal=True)
+    design = exact.with_ones(X)
+    covariance = np.linalg.inv(design.T @ design / 9 + np.eye(design.shape[1]))
+    mean, sd = covariance @ design.T @ y / 9, np.sqrt(np.diag(covariance))
+
+    def draws(family):
+        fit = bz.ADVI(family=family, draws=4_000).sample(like_a_network, 1, False)
+        assert "Bayes-by-Backprop" in str(fit.attrs)
+        return exact.coefficients(fit).reshape(-1, len(mean))
+
+    full = draws("fullrank")
+    np.testing.assert_allclose(full.std(0), sd, rtol=0.1)
+    assert np.abs((full.mean(0) - mean) / sd).max() < 0.2
+    assert (draws("meanfield").std(0) / sd).min() < 0.7
+
+
 @pytest.mark.parametrize("backend", [bz.Metropolis(), bz.Laplace(), bz.ADVI(family="fullrank")], ids=repr)
 def test_dense_methods_refuse_a_large_network(backend):
     X, y = exact.correlated_rows()

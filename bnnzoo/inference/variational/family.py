@@ -13,9 +13,10 @@ from bnnzoo.inference.core.gaussian import Gaussian, pull_back, stretch
 class Family:
     """Gaussians around a starting one.
 
-    The mean is `frame.place(shift)`. The root is `base` times a lower triangle with diagonal
-    `exp(log_scale)`. Mean-field has a diagonal base and no triangle, so it stays independent in the
-    model's own coordinates however the mean is preconditioned.
+    The mean is `frame.place(shift)`. The root is `base`, times the diagonal `exp(log_scale)`, times a lower
+    triangle with a unit diagonal. So the triangle's entries keep their size as the scales grow. Mean-field
+    has a diagonal base and no triangle, so it stays independent in the model's own coordinates however the
+    mean is preconditioned.
     """
 
     frame: Gaussian
@@ -37,10 +38,10 @@ class Family:
     def gaussian(self, parameters: np.ndarray) -> Gaussian:
         """The member with these parameters."""
         d = len(self.base)
-        mean = self.frame.place(parameters[:d])
+        mean, scales = self.frame.place(parameters[:d]), np.exp(parameters[d : 2 * d])
         if self.base.ndim == 1:
-            return Gaussian(mean, self.base * np.exp(parameters[d:]))
-        return Gaussian(mean, self.base @ _triangle(np, parameters, d))
+            return Gaussian(mean, self.base * scales)
+        return Gaussian(mean, (self.base * scales) @ _correlated(np, parameters[2 * d :], np.eye(d)).T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,27 +57,32 @@ class Approximation:
 def placed(xp: Any, parameters: Any, centre: Any, frame: Any, base: Any, z: Any) -> Any:
     """A member's points for draws `z`, in NumPy or JAX. It forms no root, which is a product of matrices."""
     d = len(centre)
-    mean = centre + stretch(frame, parameters[:d])
+    mean, scales = centre + stretch(frame, parameters[:d]), xp.exp(parameters[d : 2 * d])
     if base.ndim == 1:
-        return mean + stretch(base * xp.exp(parameters[d : 2 * d]), z)
-    return mean + stretch(base, stretch(_triangle(xp, parameters, d), z))
+        return mean + base * scales * z
+    return mean + stretch(base, scales * _correlated(xp, parameters[2 * d :], z))
 
 
 def elbo_gradient(xp: Any, parameters: Any, frame: Any, base: Any, z: Any, gradients: Any) -> Any:
     """The ELBO's gradient, from the density's gradients at the member's points for draws `z`."""
     d = len(base)
-    shift, pulled = pull_back(frame, gradients.mean(0)), pull_back(base, gradients)
-    parts = [shift, xp.mean(pulled * z, axis=0) * xp.exp(parameters[d : 2 * d]) + 1]
-    if base.ndim == 2:
-        below = np.ravel_multi_index(np.tril_indices(d, -1), (d, d))
-        parts.append((pulled.T @ z / len(z)).ravel()[below])
-    return xp.concatenate(parts)
+    shift, scales = pull_back(frame, gradients.mean(0)), xp.exp(parameters[d : 2 * d])
+    pulled = pull_back(base, gradients)
+    if base.ndim == 1:
+        return xp.concatenate([shift, xp.mean(pulled * z, axis=0) * scales + 1])
+    spread = xp.mean(pulled * _correlated(xp, parameters[2 * d :], z), axis=0) * scales + 1
+    below = xp.tril((pulled * scales).T @ z[:, :-1] / len(z), -1).ravel()
+    return xp.concatenate([shift, spread, (below + below[::-1])[: len(below) // 2]])
 
 
-def _triangle(xp: Any, parameters: Any, d: int) -> Any:
-    places = np.zeros((d, d), np.int32)
-    places[np.tril_indices(d, -1)] = np.arange(2 * d, len(parameters))
-    return xp.where(places > 0, parameters[places], 0) + xp.diag(xp.exp(parameters[d : 2 * d]))
+def _correlated(xp: Any, entries: Any, z: Any) -> Any:
+    """Draws times the triangle with a unit diagonal and these entries below it.
+
+    Followed by their mirror image, the entries fill d rows of d - 1, and each falls once below the diagonal.
+    """
+    d = z.shape[1]
+    below = xp.tril(xp.concatenate([entries, entries[::-1]]).reshape(d, d - 1), -1)
+    return z + z[:, :-1] @ below.T
 
 
 def entropy(gaussian: Gaussian) -> float:

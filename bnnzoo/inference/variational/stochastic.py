@@ -89,7 +89,7 @@ def optimise(
     state = AdamState(zeros, zeros, 0.0, moments, z, family.gaussian(zeros).place(z))
     value, gradient = density.gradient(frame.centre[None])
     # A triangle has many entries, each with a noisy gradient, so they must move less.
-    pace = np.where(np.arange(family.size) < 2 * d, 1.0, 1 / np.sqrt(d) if plan.averaged else 1 / d)
+    pace = np.where(np.arange(family.size) < 2 * d, 1.0, 1 / np.sqrt(d))
     anchor, rate = (value[0], gradient[0]), plan.learning_rate * pace
     settings = AdamSettings(frame.centre, frame.root, family.base, anchor, rate, float(plan.steps))
     step = AdamStep(density.target.rows, plan.batch, plan.pairs, plan.averaged, plan.step_cost(density.rows))
