@@ -99,6 +99,7 @@ def main() -> None:
     figures = {"standing.png": figure(results)}
     if "sinusoid-32" in results and {"nuts", "advi"} <= set(results["sinusoid-32"].runs["backend"]):
         figures["bayes-by-backprop.png"] = bayes_by_backprop(results["sinusoid-32"])
+    args.figures.mkdir(parents=True, exist_ok=True)
     for file, drawn in figures.items():
         drawn.savefig(args.figures / file, dpi=110, metadata={"Software": None})
 
