@@ -146,11 +146,8 @@ class ChainBackend(TargetBackend):
     def _recorded(self, settings: Mapping[str, Any]) -> Self:
         """This backend with a result's settings in place of its own plain options."""
         known = {name: value for name, value in fields_of(self).items() if not callable(value)}
-        return replace(
-            self,
-            **{name: settings[name] for name in known if name in settings}
-            | {"budget": None, "spend_all": False},
-        )
+        options: dict[str, Any] = {name: settings[name] for name in known if name in settings}
+        return replace(self, **options | {"budget": None, "spend_all": False})
 
     def _claims(self) -> tuple[Kind, bool]:
         """How the draws depend on each other, and whether the method is exact."""

@@ -64,4 +64,5 @@ def link_target(likelihood: Likelihood, outputs: int, data: Mapping[str, np.ndar
                 likelihood.observe(link, y, Units(*(units[i] for i in range(3))))
         return model
 
-    return Target(build, own, key=("by link", likelihood, outputs), single=single)
+    key: Any = ("by link", likelihood, outputs)  # only the built-in likelihoods come here, and they hash
+    return Target(build, own, key=key, single=single)

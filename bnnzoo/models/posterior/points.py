@@ -22,7 +22,8 @@ def check_points(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """
     X, rng = rows.X, np.random.default_rng(0)
     seen = _training_points(rows)
-    varied = np.flatnonzero(_has_three_values(X)) if X.ndim == 2 and X.dtype.kind == "f" else []
+    is_table = X.ndim == 2 and X.dtype.kind == "f"
+    varied = np.flatnonzero(_has_three_values(X)) if is_table else np.array([], int)
     if not len(varied):
         return seen, np.ones(len(seen), bool)
     low, high = X[:, varied].min(0), X[:, varied].max(0)
