@@ -147,7 +147,8 @@ class ChainBackend(TargetBackend):
         """This backend with a result's settings in place of its own plain options."""
         known = {name: value for name, value in fields_of(self).items() if not callable(value)}
         options: dict[str, Any] = {name: settings[name] for name in known if name in settings}
-        return replace(self, **options | {"budget": None, "spend_all": False})
+        options.update(budget=None, spend_all=False)
+        return replace(self, **options)
 
     def _claims(self) -> tuple[Kind, bool]:
         """How the draws depend on each other, and whether the method is exact."""
