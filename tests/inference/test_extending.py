@@ -110,12 +110,16 @@ def test_nuts_runs_on_until_it_converges_and_names_its_coordinates(network):
 
 
 def test_stopped_short_it_says_about_how_much_more_it_needs(network):
-    needed = network.infer(bz.NUTS(max_depth=3), seed=1).cost.gradients
-    with pytest.warns(bz.ConvergenceWarning, match=r"needs about [\d,]+ more") as caught:
-        post = network.infer(bz.NUTS(max_depth=3, budget=int(needed / 4)), seed=1)
-    more = float(str(caught[0].message).split("needs about ")[1].split()[0].replace(",", ""))
-    assert post.cost.gradients <= 1.1 * needed / 4
-    assert needed / 5 < more < 5 * needed
+    """One estimate rests on a short run, and can be out by a factor of four, so several are pooled."""
+    ratios = []
+    for seed in range(1, 5):
+        needed = network.infer(bz.NUTS(max_depth=3), seed=seed).cost.gradients
+        with pytest.warns(bz.ConvergenceWarning, match=r"needs about [\d,]+ more") as caught:
+            post = network.infer(bz.NUTS(max_depth=3, budget=int(needed / 4)), seed=seed)
+        more = float(str(caught[0].message).split("needs about ")[1].split()[0].replace(",", ""))
+        assert post.cost.gradients <= 1.1 * needed / 4
+        ratios.append(more / (needed - post.cost.gradients))
+    assert 1 / 4 < np.exp(np.mean(np.log(ratios))) < 4
 
 
 @pytest.mark.slow
