@@ -52,7 +52,7 @@ def figure(results: Mapping[str, Comparison]) -> Figure:
     handles, labels = drawn.axes[0].get_legend_handles_labels()
     labels = [*(label.removesuffix(" (not shown)") for label in labels[:-2]), "exact draws", labels[-1]]
     drawn.legend(handles, labels, loc="outside upper center", ncols=5, frameon=False, fontsize="small")
-    drawn.supxlabel("Gradients, and densities for a method that moves by them", fontsize="medium")
+    drawn.supxlabel("Gradients, with a chain's evaluations of the density", fontsize="medium")
     return drawn
 
 

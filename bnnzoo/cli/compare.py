@@ -108,6 +108,8 @@ def _methods(args: argparse.Namespace) -> "dict[str, Contender]":
 
     labels, methods, run_file = [], [], cache(runpy.run_path)
     for name in ",".join(args.inference or DEFAULT_BACKENDS).split(","):
+        if name.strip().endswith(".py"):
+            raise InputError(f"Name the kernel or backend in that file too, as in {name.strip()}:kernel.")
         own = ".py:" in name
         labels.append(name.strip().rpartition(":")[2] if own else label_of(name))
         found: Any = own_object(name.strip(), Path(), run_file) if own else name

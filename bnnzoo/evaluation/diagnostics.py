@@ -90,10 +90,10 @@ def chain_diagnostics(
         The function's values. A point that is the same in every draw is ignored. Chains are split in
         halves, so one chain is compared with itself.
     subject, options
-        For the messages: what the values are, and the options that the backend has.
+        For the messages: what the values are, and the options that set the backend's length.
     """
-    tune = "Raise tune" if "tune" in options else "Tune for longer"
-    more = "Raise draws" if "draws" in options else "Run the chains for longer"
+    more = more_draws(options)
+    tune = "Raise tune" if "tune" in options else more if "budget" in options else "Tune for longer"
     both = "Raise tune and draws" if "tune" in options and "draws" in options else more
     draws = np.asarray(values, dtype=float)
     if draws.ndim < 2 or draws.size == 0:
@@ -126,6 +126,13 @@ def chain_diagnostics(
             f"{more}, or try another backend."
         )
     return Diagnostics(tuple(problems), rhat, ess)
+
+
+def more_draws(options: Collection[str]) -> str:
+    """How to get more draws from a backend whose length these options set."""
+    if "draws" in options:
+        return "Raise draws"
+    return "Raise budget" if "budget" in options else "Run the chains for longer"
 
 
 def _failed(problem: str) -> Diagnostics:

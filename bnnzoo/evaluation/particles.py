@@ -1,12 +1,13 @@
 """What independent runs of particles are worth. Particles share ancestors, so only the runs' spread tells."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from bnnzoo.evaluation.arrays import Floats
-from bnnzoo.evaluation.diagnostics import ESS_ENOUGH, Diagnostics
+from bnnzoo.evaluation.diagnostics import ESS_ENOUGH, Diagnostics, more_draws
 
 
 def ess_between_runs(values: Floats) -> Floats:
@@ -15,7 +16,7 @@ def ess_between_runs(values: Floats) -> Floats:
     return np.divide(values.var((0, 1)), of_mean, out=np.full_like(of_mean, np.inf), where=of_mean > 0)
 
 
-def between_runs(found: Diagnostics, values: Floats, subject: str = "the function") -> Diagnostics:
+def between_runs(found: Diagnostics, values: Floats, subject: str, options: Collection[str]) -> Diagnostics:
     """The verdict on runs as chains, with an ESS no higher than their spread allows in mean and width."""
     if found.ess is None:
         return found
@@ -26,6 +27,6 @@ def between_runs(found: Diagnostics, values: Floats, subject: str = "the functio
         return replace(found, ess=ess)
     problem = (
         f"The runs differ so much on {subject} that they are worth {math.floor(ess)} independent draws, "
-        f"below {ESS_ENOUGH}. Raise draws, or try another backend."
+        f"below {ESS_ENOUGH}. {more_draws(options)}, or try another backend."
     )
     return replace(found, ess=ess, problems=(problem,))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bnnzoo.inference.chains.backend import Terrain
@@ -13,19 +13,25 @@ from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 
 if TYPE_CHECKING:
+    import xarray as xr
     from tqdm import tqdm
 
     from bnnzoo.inference.chains.engine import Engine
+    from bnnzoo.inference.chains.sampler import Sampler
     from bnnzoo.inference.chains.whitened import WhitenedChains
     from bnnzoo.inference.coordinates.plain import Coordinates
     from bnnzoo.inference.core.density import Density
     from bnnzoo.inference.core.geometry import Geometry
-    from bnnzoo.inference.core.result import Kind
+    from bnnzoo.inference.core.result import Report
 
 _ACCEPT = 0.574  # the best rate for Langevin and Barker proposals
 _CORRELATION = 0.3
 _HUGE_STEP, _PROBES = 1e3, 2
 _MOST_THINNING = 100
+_NEVER_REJECTED = (
+    "This kernel never rejected a proposal, so it is taken to have no accept step, and its draws may be "
+    "biased. If it is exact all the same, as a Gibbs or slice sampler is, say exact=True."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +61,8 @@ class Kernel(EngineBackend):
         As for `NUTS`. With a full network's last layer integrated out the vector is shorter, so take any
         size from `logdensity.size`.
     exact
-        Say False if the kernel does not leave the posterior invariant. It is then never called converged.
+        Whether the kernel leaves the posterior invariant. If not, it is never called converged. By default
+        it counts as exact once it has rejected a proposal, so say True for a Gibbs or slice sampler.
     step_cost
         The gradients in one step. By default they are counted in its trace, or read from
         `info.num_integration_steps`. If neither works, the cost is NaN.
@@ -74,7 +81,7 @@ class Kernel(EngineBackend):
     step_size: float | None = None
     name: str | None = None
     whiten: bool = True
-    exact: bool = True
+    exact: bool | None = None
     step_cost: float | None = None
 
     def __post_init__(self) -> None:
@@ -160,8 +167,12 @@ class Kernel(EngineBackend):
                 "Give step_size, and exact=False if it has no accept step."
             )
 
-    def _claims(self) -> tuple[Kind, bool]:
-        return "markov", self.exact
+    def _report(self, tree: xr.DataTree, sampler: Sampler, density: Density) -> Report:
+        report = super()._report(tree, sampler, density)
+        rejected = bool((tree["sample_stats"]["acceptance_rate"].values < 1).any())
+        exact = rejected if self.exact is None else self.exact
+        notes = [*report.notes, _NEVER_REJECTED] if self.exact is None and not rejected else report.notes
+        return replace(report, exact=exact, notes=notes, settings={**report.settings, "exact": exact})
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"build": _name_of(self.build)}

@@ -39,6 +39,7 @@ def test_it_prints_the_table_and_writes_both_files(command, capsys, tmp_path):
         (["--out", "o", "--budgets", "1e3,lots"], "whole number"),
         (["--out", "o", "--budgets", "1e3", "--budget", "1e3"], "not both"),
         (["--out", "o", "--inference", "absent.py:kernel"], "no file absent.py"),
+        (["--out", "o", "--inference", "mine.py"], "mine.py:kernel"),
         (["--out", "o", "--prob", "95"], "0.95"),
         (["--out", "o", "--test", "absent.csv"], "absent.csv"),
     ],

@@ -78,6 +78,27 @@ def test_an_inexact_kernel_is_never_converged_and_needs_a_step_size(conjugate):
         conjugate[0].infer(bz.Kernel(unadjusted_langevin), seed=1)
 
 
+def test_a_kernel_that_never_rejects_is_exact_only_if_it_says_so(conjugate):
+    def independent(logdensity, step_size):  # exact here, where the whitened posterior is a unit Gaussian
+        return (lambda z: z), lambda key, z: (jax.random.normal(key, z.shape), None)
+
+    prepared, mean, sd = conjugate
+    post = prepared.infer(bz.Kernel(unadjusted_langevin, step_size=0.8, tune=0), seed=1)
+    assert np.median(exact.coefficients(post.idata).std((0, 1)) / sd) > 1.2
+    assert (post.diagnostics.verdict, post.settings["exact"]) == ("approximate", False)
+    assert "never rejected" in " ".join(post.diagnostics.notes)
+    post = prepared.infer(bz.Kernel(independent, step_size=1.0, tune=0, exact=True), seed=1)
+    exact.assert_moments(exact.coefficients(post.idata), mean, sd)
+    assert post.diagnostics.verdict == "converged"
+
+
+def test_the_advice_names_the_budget_only_if_it_ran_out(conjugate):
+    with pytest.warns(bz.ConvergenceWarning, match="Raise budget"):
+        conjugate[0].infer(bz.Kernel(blackjax.mala, budget=500), seed=1)
+    with pytest.warns(bz.ConvergenceWarning, match="Raise draws"):
+        conjugate[0].infer(bz.Kernel(blackjax.mala, draws=20, budget=100_000), seed=1)
+
+
 def test_a_kernel_that_reads_a_changed_variable_is_compiled_again(conjugate):
     powers = [1.0]
 

@@ -69,6 +69,16 @@ def test_the_headline_is_the_cost_of_reaching_the_target_or_says_that_it_was_not
     assert headline["reached"].tolist() == [True, False, False]
     assert headline.loc["right", "gradients"] == 4000
     assert headline.loc[["wide", "broken"], ["gradients", "seconds"]].isna().all(axis=None)
+    assert headline.loc[["right", "broken"], "verdict"].tolist() == ["converged", "failed"]
+
+
+def test_reaching_the_target_below_ones_own_floor_is_called_luck(result):
+    assert "luck" not in str(result)
+    stored = {
+        key: (row | {"squared_bias_floor": 0.02} if key[0] == "right" else row, band)
+        for key, (row, band) in result._stored.items()
+    }
+    assert replace(result, _stored=stored).remarks()[0].startswith("right reached 0.01 with so few draws")
 
 
 @pytest.mark.parametrize(

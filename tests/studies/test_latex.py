@@ -36,6 +36,14 @@ def test_a_comparisons_tables_compile_and_fit_the_page(tmp_path):
         linear.exact_reference(), inference=methods, budgets=[10, 200], repeats=2, out=tmp_path, seed=1
     )
     assert "Overfull" not in compiled(tmp_path)
+    note = (tmp_path / "tables" / "headline.tex").read_text().replace("\n%", "")
+    assert note.startswith("% Cost to reach")
+    assert "Repeats: 2" in note
+
+
+def test_a_note_stays_a_comment():
+    text = tables.latex(pd.DataFrame({"a": [1]}), "one\n\\two\r\\three")
+    assert text.startswith("% one \\two \\three\n\\begin{tabular}")
 
 
 @needs_latex

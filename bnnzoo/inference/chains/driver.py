@@ -50,8 +50,8 @@ def tuning_of(tree: xr.DataTree) -> Saved:
     """The inverse of `with_tuning`."""
     if TUNING_GROUP not in tree.children:
         raise InputError(
-            "These draws cannot be extended, since they hold no chains' tuning. Only the built-in chain "
-            'backends with engine="jax" keep it, and only since version 0.2. Fit again with more draws.'
+            "These draws cannot be extended, since they hold no chains' tuning. SMC, the approximations, "
+            'engine="pymc" and fits from version 0.1 keep none. Fit again with more draws.'
         )
     return {str(name): array.values for name, array in tree[TUNING_GROUP].data_vars.items()}
 

@@ -42,8 +42,11 @@ class Density:
         self.width = 32 if target.multimodal else 1
         self.starts = np.stack([self.graph.start(point, self.data, i) for i, point in enumerate(points)])
         if not np.isfinite(self.starts).all() or not np.isfinite(self.logp(self.starts)).all():
+            slices = self.graph.slices.items()
+            names = [name for name, place in slices if not np.isfinite(self.starts[:, place]).all()]
+            where = f", where {', '.join(names)} is outside its support" if names else ""
             raise FitError(
-                "The log density is not finite at the starting point. "
+                f"The log density is not finite at the starting point{where}. "
                 "Check that the data and the starting values are possible under the model."
             )
 

@@ -12,6 +12,7 @@ from bnnzoo.inference.core.result import Report
 from bnnzoo.runtime.errors import ConvergenceWarning, warn
 
 DIVERGENCE_LIMIT = 0.005
+_SPENT = 0.75  # of a budget, from which it is what ended the run
 _DIVERGENCE_NAMES = ("diverging", "divergences", "is_divergent")
 
 
@@ -37,11 +38,11 @@ def judge(tree: xr.DataTree, values: np.ndarray, subject: str = "the function") 
             f"Some draws of {subject} are not finite. Standardise the data, or use a tighter prior."
         )
     elif report.kind == "markov":
-        found = chain_diagnostics(values, subject, report.settings)
+        found = chain_diagnostics(values, subject, _limiting(report))
         if tree.attrs.get("particles"):
-            found = between_runs(found, values, subject)
+            found = between_runs(found, values, subject, _limiting(report))
     elif report.kind == "ensemble":
-        across = chain_diagnostics(values, subject, report.settings)
+        across = chain_diagnostics(values, subject, _limiting(report))
         if across.rhat is None or np.isinf(across.rhat):
             problems += across.problems
         else:
@@ -57,6 +58,12 @@ def judge(tree: xr.DataTree, values: np.ndarray, subject: str = "the function") 
             )
     exact = report.exact and report.kind == "markov"
     return replace(found, problems=(*problems, *found.problems), notes=tuple(notes), exact=exact)
+
+
+def _limiting(report: Report) -> Collection[str]:
+    """The options that would make the run longer. Once a budget is spent, no other does."""
+    budget, spent = report.settings.get("budget"), report.cost.gradients + report.cost.densities
+    return ["budget"] if budget and spent >= _SPENT * budget else report.settings
 
 
 def warn_unless_ok(diagnostics: Diagnostics, backend: str) -> None:

@@ -38,4 +38,4 @@ def check_mlp(model: object, network: object) -> None:
 
 def check_backend(inference: Any) -> None:
     """Check a value given as `inference`."""
-    check_part("inference", inference, ("run",), "bz.NUTS()")
+    check_part("inference", inference, ("run",), "bz.NUTS() or bz.Kernel(blackjax.barker)")

@@ -31,5 +31,7 @@ def as_backend(given: Any) -> Backend:
         name, options = VARIANTS.get(name, (name, {}))
         return change(registry.named("inference", name), options)
     if isinstance(given, type) or not callable(getattr(given, "run", None)):
-        raise InputError(f"{given!r} is not a backend. Pass an object with a run method, such as NUTS().")
+        raise InputError(
+            f"{given!r} is not a backend. Pass an object with a run method, such as NUTS() or Kernel()."
+        )
     return given

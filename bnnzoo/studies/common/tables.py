@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 import unicodedata
 from numbers import Integral, Real
 
@@ -54,8 +55,8 @@ def cells(table: pd.DataFrame) -> tuple[list[str], list[list[str]], list[bool]]:
     return header, rows, [all(number.fullmatch(row[j]) for row in rows) for j in range(len(header))]
 
 
-def latex(table: pd.DataFrame) -> str:
-    """A `tabular` for the booktabs package."""
+def latex(table: pd.DataFrame, note: str = "") -> str:
+    """A `tabular` for the booktabs package, below the note as a comment."""
     header, rows, numeric = cells(table)
     escapes = str.maketrans(_LATEX)
     titles = [re.sub(r"^[a-z](?=[a-z]+\b)", lambda first: first[0].upper(), text) for text in header]
@@ -69,7 +70,10 @@ def latex(table: pd.DataFrame) -> str:
         if any(len(row[j]) > _PROSE for row in rows):
             kinds[j] = r"p{0.4\linewidth}"
     begin = r"\begin{tabular}{@{}" + r"@{\quad}".join(kinds) + "@{}}"
-    return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+    comment = [f"% {line}" for line in textwrap.wrap(cell(note), 100)]
+    return "\n".join(
+        [*comment, begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
+    )
 
 
 def _typeset(number: str) -> str:

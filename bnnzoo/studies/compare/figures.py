@@ -21,7 +21,7 @@ from bnnzoo.studies.compare.result import Comparison
 from bnnzoo.studies.compare.summary import TARGET
 
 _COSTS = {
-    "evaluations": "Gradients, and densities for a method that moves by them",
+    "evaluations": "Gradients, with a chain's evaluations of the density",
     "gradients": "Gradients",
     "seconds": "Seconds, without compiling and shared training",
     "budget": "Budget",

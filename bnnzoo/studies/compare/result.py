@@ -60,7 +60,7 @@ class Comparison(ABC):
 
         It has `reached` that at the least `budget` from which its mean over the repeats stays there, with a
         fit in each. `gradients`, `evaluations` and `seconds` are the means at that budget. Where it never
-        did they are NaN, and `squared_bias` is the lowest that it came to.
+        did they are NaN, and `squared_bias` is the lowest that it came to. `verdict` is the worst there.
         """
         return summary.headline(summary.summarise(self.runs))
 

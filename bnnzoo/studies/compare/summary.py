@@ -28,6 +28,7 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
 def headline(summary: pd.DataFrame) -> pd.DataFrame:
     """For each backend, the least budget from which its mean squared bias stays at or below the target."""
     costs = ["budget", "gradients", "gradients_se", "evaluations", "evaluations_se", "seconds", "seconds_se"]
+    found = ["squared_bias", "squared_bias_se", "squared_bias_floor", "verdict"]
     rows = {}
     for backend, part in summary.groupby("backend", sort=False):
         # A mean over only those repeats that gave a fit would flatter the method.
@@ -37,8 +38,9 @@ def headline(summary: pd.DataFrame) -> pd.DataFrame:
         if stays.any():
             row |= part[stays].iloc[0][costs].to_dict()
         if bias.notna().any():
-            last = part.loc[stays.idxmax() if stays.any() else bias.idxmin()]
-            row |= last[["squared_bias", "squared_bias_se", "squared_bias_floor"]].to_dict()
+            row |= part.loc[stays.idxmax() if stays.any() else bias.idxmin(), found].to_dict()
+        else:
+            row["verdict"] = part["verdict"].iloc[-1]
         rows[backend] = row
-    columns = ["reached", *costs, "squared_bias", "squared_bias_se", "squared_bias_floor"]
+    columns = ["reached", *costs, *found]
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="backend")).reindex(columns=columns)

@@ -1,19 +1,20 @@
 """The files that a study or a comparison writes beside its store, and those that it must leave alone."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-
-import pandas as pd
 
 from bnnzoo.runtime import files
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.studies.common import tables
-from bnnzoo.studies.common.page import Page, Plot
+from bnnzoo.studies.common.page import Page, Plot, Table
 from bnnzoo.studies.folder import store
 from bnnzoo.studies.report.study_page import CAPTIONS, PLOTS, StudyPage
 
 _TABLE = files.FileKind("study's table", rb"(\xef\xbb\xbf)?problem,n,method,replicate")
-_WRITERS = {"tex": tables.latex, "md": tables.markdown}
+_WRITERS: dict[str, Callable[[Table], str]] = {
+    "tex": lambda table: tables.latex(table.frame, table.caption),
+    "md": lambda table: tables.markdown(table.frame),
+}
 
 
 def check_folder(folder: Path, report: bool) -> None:
@@ -49,25 +50,24 @@ def check_files(
 
 def write_study(content: StudyPage, folder: Path) -> None:
     """`write_report` for a study."""
-    frames = {name: table.frame for name, table in content.tables.items()}
-    write_report(content.page(), {name: frames.get(name) for name in CAPTIONS}, content.plots, folder)
+    write_report(content.page(), {name: content.tables.get(name) for name in CAPTIONS}, content.plots, folder)
 
 
 def write_report(
-    page: Page, frames: Mapping[str, pd.DataFrame | None], plots: Mapping[str, Plot], folder: Path
+    page: Page, named: Mapping[str, Table | None], plots: Mapping[str, Plot], folder: Path
 ) -> None:
     """Write report.html, each table as LaTeX and Markdown, and each figure as PDF and PNG."""
     from matplotlib import rc_context
 
     page.save(folder / "report.html")
-    for name, frame in frames.items():
+    for name, table in named.items():
         for suffix, write in _WRITERS.items():
             path = folder / "tables" / f"{name}.{suffix}"
-            if frame is None:
+            if table is None:
                 path.unlink(missing_ok=True)  # an earlier export's, which no longer holds
                 continue
             with files.atomic(path) as scratch:
-                scratch.write_text(write(frame), encoding="utf-8")
+                scratch.write_text(write(table), encoding="utf-8")
     for name, plot in plots.items():
         with files.atomic(folder / "figures" / f"{name}.png") as scratch:
             scratch.write_bytes(plot.png)

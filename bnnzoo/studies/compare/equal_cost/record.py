@@ -52,7 +52,7 @@ def merge(
     if found := list(_differences(stored, new, {k: v for k, v in methods.items() if k in fitted})):
         raise InputError(
             f"{folder} holds a different comparison: {'; '.join(found)}. Choose another folder, or restore "
-            "the design. A changed method can be added under a new label."
+            "the design. A changed method can be added under a new name."
         )
     every = stored["methods"] | new["methods"]
     return stored | {

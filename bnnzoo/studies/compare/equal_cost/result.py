@@ -131,8 +131,12 @@ class EqualCostComparison(Comparison):
         write_csv(self.runs, folder / "runs.csv")
         write_csv(self._summary, folder / "comparison.csv")
         write_csv(self.headline.reset_index(), folder / "headline.csv")
-        frames = {name: view[1] for name, view in self._views.items()}
-        outputs.write_report(self._page(), {name: frames.get(name) for name in _TABLES}, self._plots, folder)
+        facts = "; ".join(f"{name}: {value}" for name, value in self.facts().items())
+        tables = {
+            name: Table(frame, f"{title}. {note} {facts}.")
+            for name, (title, frame, note) in self._views.items()
+        }
+        outputs.write_report(self._page(), {name: tables.get(name) for name in _TABLES}, self._plots, folder)
 
     def _lead(self) -> str:
         return self.design["definition"]
@@ -154,6 +158,14 @@ class EqualCostComparison(Comparison):
                 f"{summary.TARGET} is partly luck. Use more draws, or make a longer "
                 "reference with bz.reference."
             )
+        else:
+            reached = self.headline[self.headline["reached"]]
+            said += [
+                f"{label} reached {summary.TARGET} with so few draws that exact ones would score {own:.2g} "
+                "on average, so that is partly luck."
+                for label, own in reached["squared_bias_floor"].items()
+                if own > summary.TARGET
+            ]
         if len(self.design["versions"]) > 1:
             said.append("These runs were made with more than one set of library versions.")
         return said

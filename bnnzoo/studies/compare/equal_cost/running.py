@@ -1,6 +1,5 @@
 """The driver: it hands out the runs that a store lacks, and keeps each as it comes back."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,10 +57,6 @@ class _Work:
         )
         if limited is None:
             row["reason"] = f"It takes no budget, so it ran as it was given. {row['reason']}".strip()
-        elif key.budget is not None:  # The budget, and no other option, then sets a run's length.
-            row["reason"] = re.sub(
-                r"Raise (tune and draws|tune|draws), or", "Raise budget, or", row["reason"]
-            )
         distances, band = self.yardstick.measure(fit)
         return row | distances, band, fit if key[1:] == (contest.budgets[-1], 0) else None
 

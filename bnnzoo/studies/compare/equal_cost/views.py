@@ -38,7 +38,8 @@ def laid_out(summary: pd.DataFrame, headline: pd.DataFrame, prob: float) -> dict
             _headline(headline),
             "At the least budget from which the mean over repeats stays there, or else where it was lowest. "
             "Gradients include a chain's evaluations of the density alone. Seconds leave out compiling and "
-            "shared training. The floor is what as many independent exact draws would score.",
+            "shared training. The floor is what as many independent exact draws would score. "
+            "The verdict is the worst at that budget.",
         ),
         "budgets": (
             "Each budget",
@@ -56,7 +57,6 @@ def laid_out(summary: pd.DataFrame, headline: pd.DataFrame, prob: float) -> dict
     for suffix, words in regions.items():
         name = f"distances{suffix.replace('_', '-')}"
         found[name] = (f"Distances{words}", _distances(last, {k + suffix: TITLES[k] for k in _SHAPE}), note)
-        note = "As in the table before."
     if "agreement" in last:
         titles = {
             name + suffix: f"{TITLES[name]} {suffix[1:]}".strip()
@@ -105,7 +105,8 @@ def _cost_and_bias(table: pd.DataFrame) -> dict[str, list[str]]:
 def _headline(headline: pd.DataFrame) -> pd.DataFrame:
     ranked = headline.sort_values(["reached", "evaluations", "squared_bias"], ascending=[False, True, True])
     reached = ["yes" if one else "no" for one in ranked["reached"]]
-    return _frame(ranked.index, {"Reached": reached} | _cost_and_bias(ranked))
+    verdicts = {"Verdict": list(ranked["verdict"])}
+    return _frame(ranked.index, {"Reached": reached} | _cost_and_bias(ranked) | verdicts)
 
 
 def _budgets(summary: pd.DataFrame) -> pd.DataFrame:
