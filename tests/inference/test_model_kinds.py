@@ -154,6 +154,13 @@ def test_starts_come_from_each_chains_initvals_then_the_model_then_the_prior():
     assert len({100, *start["drawn"].values.ravel()}) == 4
 
 
+def test_a_start_outside_the_support_is_named():
+    with pm.Model() as model:
+        pm.Normal("x", 0, pm.HalfNormal("tau"))
+    with pytest.raises(bz.FitError, match="where tau is outside its support"):
+        bz.NUTS().run(model, seed=1, initvals={"tau": -1.0})
+
+
 def test_a_variable_with_named_dimensions_takes_initvals():
     import pymc.dims as pmd
 
