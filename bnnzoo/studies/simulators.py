@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -35,7 +36,11 @@ class Recovery(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FunctionSimulator:
-    """The function at some rows of a prepared model, and the log-likelihood of all rows."""
+    """The function at some rows of a prepared model, and the log-likelihood of all rows.
+
+    A full network adds the norm of its first weights: the data pin the function down so well that a wrong
+    density for the hidden layers hardly shows in it.
+    """
 
     prepared: Prepared
     points: int
@@ -43,7 +48,12 @@ class FunctionSimulator:
     @property
     def names(self) -> list[str]:
         """Of the quantities."""
-        return [*(f"f(row {row})" for row in self._rows()), "log-likelihood"]
+        norms = (f"norm of {name}" for name in self._hidden)
+        return [*(f"f(row {row})" for row in self._rows()), *norms, "log-likelihood"]
+
+    @cached_property
+    def _hidden(self) -> list[str]:
+        return [self.prepared.design.blocks()[0].name] if self.prepared.target().multimodal else []
 
     def __call__(self, backend: Backend | None, data_seed: int, fit_seed: int) -> Recovery:
         simulated, truth = self.prepared.simulate(data_seed)
@@ -60,7 +70,9 @@ class FunctionSimulator:
         function = np.asarray(posterior.function(X[self._rows()].view(Encoded), "link"))
         if function.ndim == 4:
             function = function[..., -1] - function.mean(axis=-1)
-        return np.dstack([function, total_log_likelihood(posterior, X, y)])
+        weights = (posterior.idata["posterior"][name].values for name in self._hidden)
+        norms = (np.linalg.norm(each.reshape(*each.shape[:2], -1), axis=-1) for each in weights)
+        return np.dstack([function, *norms, total_log_likelihood(posterior, X, y)])
 
 
 class PlainSimulator:
