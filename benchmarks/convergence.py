@@ -13,6 +13,7 @@ from benchmarks import RESULTS, table
 from benchmarks.table import Figure, Figures, Options, timed
 from benchmarks.tables import splits
 from bnnzoo.evaluation.bands import pointwise
+from bnnzoo.inference.backend import Backend
 from bnnzoo.inference.core.stock import quiet
 from bnnzoo.models.prepared import Prepared
 from bnnzoo.runtime.files import atomic
@@ -53,8 +54,18 @@ NETWORKS = {
     "g0, tanh 16 x 16, n = 2,000": Network(_tanh(16, 16), lambda seed: G0.sample(2_000, seed=seed)),
 }
 
+_LONG = bz.NUTS(max_depth=9, tune=300, budget=3_000_000)
+LOW_NOISE = [
+    ("concrete", _tanh(3), _LONG),
+    ("concrete", _tanh(8), _LONG),
+    ("concrete", _tanh(16, 16), _LONG),
+    ("yacht", _tanh(3), _LONG),
+    ("yacht", _tanh(20), bz.NUTS(max_depth=10, tune=300, budget=10_000_000)),
+    ("yacht", _tanh(20), bz.SMC(budget=5_000_000)),
+]
 
-def _measured(prepared: Prepared, backend: bz.NUTS, seed: int) -> tuple[bz.Posterior, dict[str, object]]:
+
+def _measured(prepared: Prepared, backend: Backend, seed: int) -> tuple[bz.Posterior, dict[str, object]]:
     """A fit with its starts' training. The clock's seconds leave compiling out, and the CPU's do not."""
     began = time.process_time()
     post, seconds = timed(lambda: prepared.infer(backend, seed=seed, progress=False))
@@ -67,7 +78,7 @@ def _measured(prepared: Prepared, backend: bz.NUTS, seed: int) -> tuple[bz.Poste
         "gradients": post.cost.gradients,
         "rhat": found.rhat,
         "ess": found.ess,
-        "coordinates": post.settings["coordinates"],
+        "coordinates": post.settings.get("coordinates"),
     }
 
 
@@ -136,11 +147,7 @@ def low_noise(options: Options) -> Figures:
     if options.data is None:
         print("Skipped: name the folder that holds yacht.csv and concrete.csv with --data.")
         return
-    runs = {
-        "yacht": (_tanh(20), bz.NUTS(max_depth=10, tune=300, budget=10_000_000)),
-        "concrete": (_tanh(16, 16), bz.NUTS(max_depth=9, tune=300, budget=3_000_000)),
-    }
-    for name, (model, backend) in runs.items():
+    for name, model, backend in LOW_NOISE:
         (split,) = splits.standard_splits(*splits.read(options.data, name), 1)
         prepared = model.prepare(split.X, split.y, seed=1, progress=False)
         post, row = _measured(prepared, bz.NUTS(draws=10, tune=10) if options.tiny else backend, 1)
@@ -149,7 +156,9 @@ def low_noise(options: Options) -> Figures:
             f"ESS {row['ess']:.0f}; {row['gradients']:,.0f} gradients, {row['cpu_seconds']:.0f} CPU s; "
             f"test RMSE {scores['rmse']:.3f} and log density {scores['log_density']:.3f}"
         )
-        yield Figure(f"{name}, {model.network!r}: R-hat", row["rhat"], at_most=1.05, note=note)
+        yield Figure(
+            f"{name}, {model.network!r}, {backend.name}: R-hat", row["rhat"], at_most=1.05, note=note
+        )
 
 
 if __name__ == "__main__":
