@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
@@ -40,14 +41,16 @@ def parallel_map[A, B](function: Callable[[A], B], items: Iterable[A]) -> list[B
         return [function(job) for job in jobs]
     stop = threading.Event()
     pool = ThreadPoolExecutor(workers, "bnnzoo", initializer=lambda: setattr(_local, "stop", stop))
-    try:
-        futures = [pool.submit(function, job) for job in jobs]
-        for future in as_completed(futures):
-            future.result()
-        return [future.result() for future in futures]
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
+    # Libraries hush warnings with `catch_warnings`. Two threads that overlap in it leave them off for good.
+    with warnings.catch_warnings():
+        try:
+            futures = [pool.submit(function, job) for job in jobs]
+            for future in as_completed(futures):
+                future.result()
+            return [future.result() for future in futures]
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
 
 
 @cache

@@ -1,5 +1,6 @@
 import threading
 import time
+import warnings
 
 import jax
 import numpy as np
@@ -124,3 +125,26 @@ def test_one_failed_job_stops_the_others(monkeypatch):
     with pytest.raises(ZeroDivisionError):
         parallel_map(job, [False, True])
     assert not finished
+
+
+def test_jobs_that_hush_warnings_at_once_leave_them_on(monkeypatch):
+    """ArviZ hushes them around an ESS, which a cross-fit's members compute side by side."""
+    monkeypatch.setenv("BNNZOO_THREADS", "2")
+    first_in, second_in, first_out = (threading.Event() for _ in range(3))
+
+    def first():
+        with warnings.catch_warnings(action="ignore"):
+            first_in.set()
+            assert second_in.wait(60)
+        first_out.set()
+
+    def second():
+        assert first_in.wait(60)
+        with warnings.catch_warnings(action="ignore"):
+            second_in.set()
+            assert first_out.wait(60)
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        parallel_map(lambda job: job(), [first, second])
+        warnings.warn("not converged", stacklevel=1)
+    assert len(caught) == 1
