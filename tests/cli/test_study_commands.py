@@ -37,6 +37,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "out" / "mine"
 
 
+@pytest.mark.slow
 def test_a_study_runs_in_parts_and_is_reported_at_another_level(folder, capsys):
     study = ["study", "mine.toml", "--replicates", "2", "--n", "40", "--workers", "1"]
     assert main([*study, "--methods", "broken", "--problems", "line"]) == 1

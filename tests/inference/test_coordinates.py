@@ -162,7 +162,7 @@ def nuts(coordinates):
     [
         (SLAB, nuts("integrated"), False),
         (PRIORS.Normal(1.0), nuts("whitened"), True),
-        (PRIORS.DoubleExponential(1.0), nuts("scaled"), False),
+        pytest.param(PRIORS.DoubleExponential(1.0), nuts("scaled"), False, marks=slow),
         (SLAB, bz.Kernel(blackjax.barker, coordinates="integrated"), False),
         pytest.param(PRIORS.Normal(1.0), nuts("integrated"), False, marks=slow),
         pytest.param(PRIORS.Normal(1.0), nuts("plain"), False, marks=slow),
@@ -262,6 +262,7 @@ def test_coordinates_that_a_model_does_not_allow_are_refused(prior, likelihood, 
         candidates(network(prior, likelihood).target(), name)
 
 
+@slow
 def test_32_bits_give_the_integrated_density_to_a_hundredth():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, 500)

@@ -109,6 +109,7 @@ def test_nuts_runs_on_until_it_converges_and_names_its_coordinates(network):
     assert post.cost.gradients < post.settings["budget"]
 
 
+@pytest.mark.slow
 def test_stopped_short_it_says_about_how_much_more_it_needs(network):
     """One estimate rests on a short run, and can be out by a factor of four, so several are pooled."""
     ratios = []

@@ -53,6 +53,7 @@ def test_conjugate_evidence_mean_and_width(fit):
     assert_moments(coefficients(fit.idata), mean, np.sqrt(np.diag(covariance)), min_ess=2_000)
 
 
+@pytest.mark.slow
 def test_the_evidence_is_in_the_users_units():
     X, y = correlated_rows()
     X, y = 7 * X + 3, 40 * y + 100

@@ -139,6 +139,7 @@ def test_pymc_keras_and_numpy_give_the_same_output():
     np.testing.assert_allclose(draw.function(X).values[0, 0], in_pymc, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_bayes_by_backprop_fits_the_sinusoid_and_records_a_metric():
     X, y = SINUSOID.sample(32, seed=0)
     grid = SINUSOID.grid()

@@ -42,8 +42,8 @@ def test_a_comparisons_tables_compile_and_fit_the_page(tmp_path):
 
 
 def test_a_note_stays_a_comment():
-    text = tables.latex(pd.DataFrame({"a": [1]}), "one\n\\two\r\\three")
-    assert text.startswith("% one \\two \\three\n\\begin{tabular}")
+    text = tables.latex(pd.DataFrame({"a": [1]}), "“one”\ntwo\r5%")
+    assert text.startswith("% ``one'' two 5\\%\n\\begin{tabular}")
 
 
 @needs_latex

@@ -74,6 +74,7 @@ def test_a_sampler_that_is_10_percent_too_wide_is_refused(prepared):
     assert all(problem.startswith("difference") for problem in wide.problems)
 
 
+@pytest.mark.slow
 def test_a_plain_model_is_confirmed_by_smc_and_stored_without_its_code(tmp_path):
     made = bz.reference(counts(), **QUIET)
     assert made.certified

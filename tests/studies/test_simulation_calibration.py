@@ -121,6 +121,7 @@ def plain_model():
     return model
 
 
+@pytest.mark.slow
 def test_a_plain_pymc_model_passes_with_its_posterior_and_fails_with_a_narrow_one():
     right, narrow = (
         bz.sbc(plain_model(), inference=Conjugate(width), simulations=80, seed=1, progress=False)

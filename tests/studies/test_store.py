@@ -41,6 +41,7 @@ def folder(finished, tmp_path):
     return shutil.copytree(finished.folder, tmp_path / "copy")
 
 
+@pytest.mark.slow
 def test_an_exact_posterior_covers_at_its_level_and_a_narrow_one_does_not(tmp_path):
     methods = {"exact": Exact(), "narrow": Exact(width=0.8)}
     results = bz.Study(Coarse(), methods, 30, 1000, 0, test=0).run(tmp_path, workers=1, report=False)

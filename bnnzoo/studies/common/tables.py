@@ -15,6 +15,7 @@ _LATEX = {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"},
     **{"±": r"$\pm$", "×": r"$\times$", "√": r"$\surd$", "²": "$^2$", "³": "$^3$", MISSING: "--"},
+    **{"“": "``", "”": "''", "’": "'"},
     **{"≤": r"$\le$", "≥": r"$\ge$", "−": "$-$", "Δ": r"$\Delta$", "λ": r"$\lambda$"},
     **{letter: f"$\\{unicodedata.name(letter).split()[-1].lower()}$" for letter in "αβγδεζηθικμνξπρστυφχψω"},
 }
@@ -70,7 +71,7 @@ def latex(table: pd.DataFrame, note: str = "") -> str:
         if any(len(row[j]) > _PROSE for row in rows):
             kinds[j] = r"p{0.4\linewidth}"
     begin = r"\begin{tabular}{@{}" + r"@{\quad}".join(kinds) + "@{}}"
-    comment = [f"% {line}" for line in textwrap.wrap(cell(note), 100)]
+    comment = [f"% {line}" for line in textwrap.wrap(cell(note).translate(escapes), 100)]
     return "\n".join(
         [*comment, begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
     )
