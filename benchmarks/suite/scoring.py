@@ -1,0 +1,62 @@
+"""One problem's scores: the default model's, the baselines' and the true law's."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import bnnzoo as bz
+from benchmarks.suite.laws import Classes
+from benchmarks.suite.problems import PROBLEMS
+from benchmarks.table import timed
+from bnnzoo.runtime.seeds import derive
+
+TEST_ROWS = 3_000
+
+
+def error(predicted: np.ndarray, y: np.ndarray) -> float:
+    """The RMSE of means, or the log loss of probabilities with a column for each sorted label."""
+    if predicted.ndim == 1:
+        return float(np.sqrt(np.mean((predicted - y) ** 2)))
+    codes = np.unique(y, return_inverse=True)[1]
+    return float(-np.log(np.maximum(predicted[np.arange(len(y)), codes], 1e-15)).mean())
+
+
+def baselines(X: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, classes: bool) -> dict[str, np.ndarray]:
+    """The predictions of a linear model, and of scikit-learn's boosted trees at their defaults."""
+    rows, later = np.split(pd.get_dummies(pd.concat([X, new]), dtype=float).to_numpy(), [len(X)])
+    linear = LogisticRegression(max_iter=1_000) if classes else RidgeCV(np.logspace(-3, 4, 15))
+    trees = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
+    models = {"linear": make_pipeline(StandardScaler(), linear), "trees": trees(random_state=0)}
+    method = "predict_proba" if classes else "predict"
+    return {name: getattr(model.fit(rows, y), method)(later) for name, model in models.items()}
+
+
+def score(name: str, seed: int, model: Any) -> dict[str, Any]:
+    """Fit one sample of a problem, and score it on fresh, clean rows."""
+    problem, rng = PROBLEMS[name], np.random.default_rng(derive(seed, name))
+    (X, y), (new, truth, law) = problem.training(rng), problem.sample(TEST_ROWS, rng)
+    classes = isinstance(law, Classes)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        post, seconds = timed(lambda: model.fit(X, y, seed=seed, progress=False))
+    with warnings.catch_warnings(action="ignore", category=bz.DataWarning):
+        table = post.predict(new)
+    ours = table[[f"p_{label}" for label in post.classes]] if classes else table["mean"]
+    predictions = {"ours": ours.to_numpy(), "true": law.probabilities() if classes else law.mean()}
+    predictions |= baselines(X, y, new, classes)
+    row: dict[str, Any] = {"problem": name, "seed": seed, "rows": len(y), "smooth": problem.smooth}
+    row |= {f"error_{who}": error(values, truth) for who, values in predictions.items()}
+    row["over_baseline"] = row["error_ours"] / min(row["error_linear"], row["error_trees"])
+    if not classes:
+        lower, upper = table["predictive_lower"], table["predictive_upper"]
+        row["continuous"] = len(np.unique(truth)) == len(truth)
+        row["coverage"] = np.mean((lower <= truth) & (truth <= upper))
+        row["over_true_width"] = np.mean(upper - lower) / np.mean(law.ppf(0.975) - law.ppf(0.025))
+    warned = [str(each.message) for each in caught if issubclass(each.category, bz.ConvergenceWarning)]
+    return row | {"seconds": seconds - post.timings["compile"], "warning": " ".join(warned)}
