@@ -37,6 +37,7 @@ from .models.parametric import ParametricModel as ParametricModel
 from .models.posterior.posterior import Posterior as Posterior
 from .models.recommended import Recommended as Recommended
 from .runtime.errors import BnnzooError as BnnzooError
+from .runtime.errors import CalibrationWarning as CalibrationWarning
 from .runtime.errors import ConvergenceWarning as ConvergenceWarning
 from .runtime.errors import DataWarning as DataWarning
 from .runtime.errors import FitError as FitError

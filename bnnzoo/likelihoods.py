@@ -4,6 +4,7 @@ from bnnzoo.models.likelihoods.bernoulli import Bernoulli
 from bnnzoo.models.likelihoods.categorical import Categorical
 from bnnzoo.models.likelihoods.gaussian import Gaussian
 from bnnzoo.models.likelihoods.heteroscedastic import Heteroscedastic
+from bnnzoo.models.likelihoods.mixture import Mixture
 from bnnzoo.models.likelihoods.poisson import Poisson
 from bnnzoo.models.likelihoods.protocol import Likelihood, Units
 from bnnzoo.models.likelihoods.student_t import StudentT
@@ -14,6 +15,7 @@ __all__ = [
     "Gaussian",
     "Heteroscedastic",
     "Likelihood",
+    "Mixture",
     "Poisson",
     "StudentT",
     "Units",

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from bnnzoo.data.frames import as_pandas
 from bnnzoo.models.likelihoods.gaussian import Gaussian
+from bnnzoo.models.likelihoods.mixture import Mixture
 from bnnzoo.models.model import BaseModel, as_model
 from bnnzoo.models.recommended import Recommended
 from bnnzoo.models.scoring import encoded
@@ -118,7 +119,7 @@ class BNNRegressor(RegressorMixin, _Estimator):
         """Fit to X of shape (n, p) and y of shape (n,)."""
         model = self._model()
         if model.parts().get("likelihood", False) is None:  # or two distinct values would be classes
-            model = model.with_parts(likelihood=Gaussian())
+            model = model.with_parts(likelihood=Mixture() if isinstance(model, Recommended) else Gaussian())
         self._fit(model, X, y, classes=False)
         return self
 

@@ -17,7 +17,7 @@ type ScaleLaw = Literal["fixed", "spike-and-slab", "exponential"]
 
 
 @dataclass(frozen=True)
-class Mixture:
+class SpikeSlabForm:
     """The variables in `names` have the prior `inclusion N(0, slab²) + (1 − inclusion) N(0, spike²)`."""
 
     names: tuple[str, ...]
@@ -86,6 +86,8 @@ class Target:
         The starts are the user's own, so `engine="pymc"` takes them too.
     rows
         The names in `data` with one entry per row, which minibatches take together.
+    counted
+        The name in `data` of each row's weight in the likelihood, which is 0 for a row that only fills up.
     spread
         A rough prior SD for some variables. Curvature is then taken under that Gaussian, since the real
         prior may have a kink or no joint mode.
@@ -122,7 +124,7 @@ class Target:
     rows: tuple[str, ...] = ()
     spread: Mapping[str, float] = field(default_factory=dict)
     held: tuple[str, ...] = ()
-    mixture: Mixture | None = None
+    mixture: SpikeSlabForm | None = None
     reduced: Callable[[], Target] | None = None
     rough: str | None = None
     multimodal: bool = False
@@ -135,6 +137,7 @@ class Target:
     by_link: Callable[[], Target] | None = None
     watch: Callable[[xr.DataTree], np.ndarray] | None = None
     gradient_seconds: float = 1e-4
+    counted: str | None = None
 
     def cheapest(self) -> Target:
         """The reduced target if there is one."""

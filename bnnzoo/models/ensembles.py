@@ -14,7 +14,7 @@ from bnnzoo.models.fitting.architecture import Architecture
 from bnnzoo.models.fitting.dense import dense
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.options import check_mlp, check_parts
-from bnnzoo.models.fitting.rows import read_rows
+from bnnzoo.models.fitting.rows import Standardize, read_rows
 from bnnzoo.models.fitting.starts import Start, trained_start
 from bnnzoo.models.full_network import whole_network
 from bnnzoo.models.likelihoods.protocol import Likelihood
@@ -39,7 +39,7 @@ class TrainedBaseline(Spec, BaseModel):
     network: MLP = MLP()  # noqa: RUF009
     _: KW_ONLY
     likelihood: Likelihood | None = None
-    standardize: bool = True
+    standardize: Standardize = True
     budget: int | None = None
 
     def __post_init__(self) -> None:

@@ -9,7 +9,7 @@ from bnnzoo.models.fitting.architecture import Architecture
 from bnnzoo.models.fitting.dense import dense
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.options import check_mlp, check_parts
-from bnnzoo.models.fitting.rows import Rows, read_rows
+from bnnzoo.models.fitting.rows import Rows, Standardize, read_rows
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.model import BaseModel
 from bnnzoo.models.networks.mlp import MLP
@@ -44,7 +44,7 @@ class FullNetwork(Spec, BaseModel):
     _: KW_ONLY
     prior: Prior = Normal()  # noqa: RUF009
     likelihood: Likelihood | None = None
-    standardize: bool = True
+    standardize: Standardize = True
 
     def __post_init__(self) -> None:
         check_mlp(self, self.network)
@@ -64,4 +64,4 @@ class FullNetwork(Spec, BaseModel):
 def whole_network(rows: Rows, network: MLP, count: int = 1) -> Design:
     """The design in which a whole network is fitted on all rows, if `count` of them fit in memory."""
     check_networks(network, len(rows.y), rows.X.shape[1], rows.outputs, count)
-    return Design(rows, np.arange(len(rows.y)), architecture=dense(network))
+    return Design(rows, np.arange(len(rows.y)), architecture=dense(network), frequencies=(*network.periodic,))

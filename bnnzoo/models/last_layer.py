@@ -1,7 +1,7 @@
 """A Bayesian last layer on a trained network."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from bnnzoo.inference.nuts import NUTS
 from bnnzoo.inference.running import check_size
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.options import check_parts
-from bnnzoo.models.fitting.rows import Rows, read_rows
+from bnnzoo.models.fitting.rows import Rows, Standardize, read_rows
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.model import BaseModel
 from bnnzoo.models.networks.keras_features import KerasFeatures, trunk_of
@@ -47,7 +47,8 @@ class LastLayer(Spec, BaseModel):
     split
         The share of the rows that trains the network. Classes are kept in proportion.
     standardize
-        Centre and scale X and a real y. Results are in the user's units either way.
+        Centre and scale X and a real y. "robust" does so by quantiles, and draws in X's far values.
+        Results are in the user's units either way.
     """
 
     name: ClassVar[str] = "last-layer"
@@ -57,7 +58,7 @@ class LastLayer(Spec, BaseModel):
     prior: Prior = Normal()  # noqa: RUF009
     likelihood: Likelihood | None = None
     split: float = 0.5
-    standardize: bool = True
+    standardize: Standardize = True
 
     def __post_init__(self) -> None:
         check_parts(self.parts())
@@ -112,15 +113,17 @@ class LastLayer(Spec, BaseModel):
         self, rows: Rows, training: np.ndarray, used: np.ndarray, seed: int, progress: bool
     ) -> Prepared:
         """Train on the rows at the positions `training`, and leave those at `used` to PyMC."""
-        network, watch, design, passes = self.network, Stopwatch(), Design(rows, used), 0.0
+        network, watch, passes = self.network, Stopwatch(), 0.0
+        design = Design(rows, used, frequencies=(*network.periodic,) if isinstance(network, MLP) else ())
         with one_blas_thread(), watch.stage("train"):
             if isinstance(network, KerasFeatures):
                 design = Design(rows, used, trunk_of(network.model, network.layer, rows.X))
             elif isinstance(network, MLP) and network.hidden:
-                task = Design(rows, training).task()
+                task = replace(design, used=training).task()
                 schedule = task.schedule(network, seed)
                 *hidden, head = train_mlp(network, task, schedule, progress)
-                design = Design(rows, used, DenseFeatures(tuple(hidden), network.activations), head)
+                features = DenseFeatures(tuple(hidden), network.activations)
+                design = replace(design, extractor=features, head=head)
                 passes = schedule.passes
             elif callable(network):
                 task = Design(rows, training).task()

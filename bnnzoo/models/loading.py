@@ -185,7 +185,7 @@ def _rows(archive: zipfile.ZipFile, stored: dict[str, Any], own: Mapping[str, An
         labels,
         _specification(stored["likelihood"], own),
         stored["guessed"],
-        Scaling(arrays["x_centre"], arrays["x_scale"]),
+        Scaling(arrays["x_centre"], arrays["x_scale"], stored.get("squash", False)),
         Scaling(arrays["y_centre"], arrays["y_scale"]),
         Units(*stored["units"]),
     )
@@ -206,7 +206,8 @@ def _design(
     elif f"{folder}/network.keras" in archive.namelist():
         extractor = keras_file.from_bytes(archive.read(f"{folder}/network.keras"), custom_objects)
     head = (arrays["head_weights"], arrays["head_bias"]) if "head_bias" in arrays else None
-    return Design(rows, arrays["used"], extractor, head, scales=stored["scales"])
+    frequencies = tuple(stored.get("frequencies", ()))
+    return Design(rows, arrays["used"], extractor, head, scales=stored["scales"], frequencies=frequencies)
 
 
 class _Unsaved:

@@ -8,7 +8,7 @@ import numpy as np
 from bnnzoo.models.fitting.architecture import Architecture
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.options import check_parts
-from bnnzoo.models.fitting.rows import read_rows
+from bnnzoo.models.fitting.rows import Standardize, read_rows
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.model import BaseModel
 from bnnzoo.models.prepared import Prepared
@@ -29,7 +29,7 @@ class ParametricModel(BaseModel, Architecture):
 
     prior: Prior = Normal()  # noqa: RUF009
     likelihood: Likelihood | None = None
-    standardize: bool = True
+    standardize: Standardize = True
 
     def __post_init__(self) -> None:
         check_parts(self.parts())

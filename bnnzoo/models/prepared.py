@@ -63,11 +63,17 @@ class Prepared(PreparedModel):
     """
 
     def __init__(
-        self, model: Model, design: Design, seed: int, timings: Mapping[str, float], passes: float = 0.0
+        self,
+        model: Model,
+        design: Design,
+        seed: int,
+        timings: Mapping[str, float],
+        passes: float = 0.0,
+        starts: Sequence[Start] = (),
     ) -> None:
         self.model, self.seed, self.timings = model, seed, dict(timings)
         self._design, self._passes = design, passes
-        self._known_starts: dict[int, Start] = {}  # by index, since several threads may be asking
+        self._known_starts = dict(enumerate(starts))  # by index, since several threads may be asking
 
     def __repr__(self) -> str:
         return f"Prepared({self.model!r}, with {len(self._design.used):,} rows for PyMC)"

@@ -5,93 +5,124 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from bnnzoo.data.dataset import Dataset, encode
+from bnnzoo.data.dataset import encode
 from bnnzoo.data.target import note_coded_classes
 from bnnzoo.inference.backend import Backend
-from bnnzoo.inference.laplace import Laplace
-from bnnzoo.inference.mclmc import MCLMC
-from bnnzoo.models.cross_fit import CrossFit
+from bnnzoo.inference.core.result import Report
+from bnnzoo.models.choosing import search
+from bnnzoo.models.choosing.check import HeldBack, run_held_back
+from bnnzoo.models.choosing.sizes import Sizes
 from bnnzoo.models.fitting.options import check_parts
-from bnnzoo.models.full_network import FullNetwork
-from bnnzoo.models.last_layer import LastLayer
-from bnnzoo.models.likelihoods.heteroscedastic import Heteroscedastic
+from bnnzoo.models.fitting.rows import Rows, read_rows
+from bnnzoo.models.full_network import FullNetwork, whole_network
+from bnnzoo.models.likelihoods.mixture import Mixture
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.model import BaseModel, PreparedModel
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.models.posterior.posterior import Posterior
+from bnnzoo.models.prepared import Prepared
 from bnnzoo.models.priors.normal import Normal
-from bnnzoo.runtime.errors import DataWarning
-from bnnzoo.runtime.progress import say
+from bnnzoo.runtime import checks, seeds
+from bnnzoo.runtime.clock import Stopwatch
+from bnnzoo.runtime.errors import CalibrationWarning, DataWarning, InputError, warn
+from bnnzoo.runtime.progress import bar, say
 from bnnzoo.runtime.spec import Spec
+from bnnzoo.runtime.threads import one_blas_thread
 
-_FEWEST_FOR_A_NOISE_HEAD = 100
-_MOST_FOR_A_FULL_NETWORK = 5_000
+_MOST_EFFORT = 100
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Recommended(Spec, BaseModel):
-    """Chooses a model and a backend from the number of rows, for good predictions in seconds.
+    """A full network that is chosen, and then checked, on rows held back from its training.
 
-    Up to 5,000 rows it is a small full network, explored by an ensemble of MCLMC chains. Above that it is
-    a cross-fitted last layer. The result's `model` and `backend` say what was chosen.
+    An ensemble of MCLMC chains explores its posterior from trained starts. The result's `model` says what
+    was chosen, and its `diagnostics` how it did on the held-back rows. A `CalibrationWarning` says if its
+    intervals were off there, or if a linear model did better.
 
     Parameters
     ----------
     likelihood
-        With None it follows y, as for `LastLayer`, but a real y gets `Heteroscedastic` from 100 rows.
+        With None it follows y, as for `LastLayer`, but a numeric y gets `Mixture`.
+    effort
+        A factor of up to 100 on the steps of training and of sampling, and so about on the time.
     """
 
     name: ClassVar[str] = "recommended"
     takes_backend: ClassVar[bool] = False
 
     likelihood: Likelihood | None = None
+    effort: float = 1.0
 
     def __post_init__(self) -> None:
         check_parts(self.parts())
+        self._check(checks.positive, "effort")
+        if self.effort > _MOST_EFFORT:
+            raise InputError(f"effort may be at most {_MOST_EFFORT}, not {self.effort:g}.")
 
-    def choose(self, X: Any, y: Any, *, missing: str = "refuse") -> tuple[FullNetwork | CrossFit, Backend]:
-        """The model and the backend that `fit` would use."""
-        return self._choose(_quietly_encoded(X, y, missing))
-
-    def _choose(self, data: Dataset) -> tuple[FullNetwork | CrossFit, Backend]:
-        likelihood = self.likelihood
-        if likelihood is None and data.task == "numbers" and len(data.y) >= _FEWEST_FOR_A_NOISE_HEAD:
-            likelihood = Heteroscedastic()
-        if len(data.y) > _MOST_FOR_A_FULL_NETWORK:
-            return CrossFit(LastLayer(MLP((64, 64)), likelihood=likelihood), repeats=1), Laplace(draws=500)
-        backend = MCLMC(chains=10, tune=2_000, draws=100, thin=25, ensemble=True)
-        prior = Normal()
-        if data.task != "numbers":  # a fixed scale or long steps leave well-separated classes too uncertain
-            prior, backend = Normal(learn="layer"), replace(backend, energy_variance=0.01)
-        return FullNetwork(MLP((16, 16), "tanh"), prior=prior, likelihood=likelihood), backend
+    def choose(
+        self, X: Any, y: Any, *, missing: str = "refuse", seed: int | None = 0
+    ) -> tuple[FullNetwork, Backend]:
+        """The model and the backend that `fit` would use with this seed. It trains the candidates to see."""
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # the fit itself gives them
+            rows, root = self._read(X, y, missing), seeds.resolve(seed)
+        sizes = Sizes(*rows.X.shape, self.effort)
+        with one_blas_thread():
+            network = search.best_network(rows, sizes, search.held_back(rows, root), root)
+        return _model(network, rows), sizes.backend(whole_network(rows, network).size)
 
     def prepare(
         self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
     ) -> PreparedModel:
-        """Choose, say the choice if `progress`, and prepare that model. `infer` then runs its backend."""
-        data = _quietly_encoded(X, y, missing)
-        model, backend = self._choose(data)
-        if model.parts()["likelihood"] != self.likelihood:  # chosen here, so the model will not remark on it
+        """Choose a network, train its starts and check it. `infer` then runs the chains on all rows."""
+        rows, root, watch = self._read(X, y, missing), seeds.resolve(seed), Stopwatch()
+        sizes, held = Sizes(*rows.X.shape, self.effort), search.held_back(rows, root)
+        with one_blas_thread(), watch.stage("train"), bar(3, "Choosing", progress, unit="stage") as shown:
+            network = search.best_network(rows, sizes, held, root)
+            shown.update()
+            starts = search.starts(rows, network, sizes, held, root)
+            shown.update()
+            model, design = _model(network, rows), replace(whole_network(rows, network), padded=True)
+            check, ends = run_held_back(model, design, starts, held, sizes.checking(design.size), root)
+            shown.update()
+        say(f"Chose {model!r}.\n{check}", progress)
+        prepared = Prepared(model, design, root, watch.seconds, starts=ends)
+        return _Chosen(prepared, sizes.backend(design.size), check)
+
+    def _read(self, X: Any, y: Any, missing: str) -> Rows:
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # read_rows gives them
+            data = encode(X, y, missing=missing)
+        likelihood = self.likelihood
+        if likelihood is None and data.task == "numbers":
             note_coded_classes(data.y, data.target)
-        say(f"Chose {model!r} with {backend!r}.", progress)
-        return _Chosen(model.prepare(X, y, seed=seed, progress=progress, missing=missing), backend)
+            likelihood = Mixture()
+        return read_rows(X, y, likelihood, "robust", missing)
 
 
-def _quietly_encoded(X: Any, y: Any, missing: str) -> Dataset:
-    with warnings.catch_warnings(action="ignore", category=DataWarning):  # the fit itself gives them
-        return encode(X, y, missing=missing)
+def _model(network: MLP, rows: Rows) -> FullNetwork:
+    likelihood = None if rows.guessed else rows.likelihood
+    return FullNetwork(network, prior=Normal(learn="input"), likelihood=likelihood, standardize="robust")
 
 
 class _Chosen(PreparedModel):
-    """A prepared model with another default backend."""
+    """A prepared model with its own default backend, and with how that did on held-back rows."""
 
-    def __init__(self, prepared: PreparedModel, backend: Backend) -> None:
+    def __init__(self, prepared: Prepared, backend: Backend, check: HeldBack) -> None:
         self.model, self.timings = prepared.model, prepared.timings
-        self._prepared, self._backend = prepared, backend
+        self._prepared, self._backend, self._check = prepared, backend, check
 
     @property
     def members(self) -> Sequence[PreparedModel]:
         return self._prepared.members
 
     def infer(self, inference: Backend | None = None, **options: Any) -> Posterior:
-        return self._prepared.infer(self._backend if inference is None else inference, **options)
+        if inference is not None:
+            return self._prepared.infer(inference, **options)
+        fit, doubts = self._prepared.infer(self._backend, **options), self._check.doubts()
+        report, said = Report.of(fit.idata), " ".join([str(self._check), *doubts])
+        settings = {**report.settings, "held_back_coverage": self._check.coverage}
+        replace(report, notes=(said, *report.notes), settings=settings).attach(fit.idata)
+        fit.diagnostics = replace(fit.diagnostics, notes=(said, *fit.diagnostics.notes))
+        if doubts:
+            warn(said, CalibrationWarning)
+        return fit

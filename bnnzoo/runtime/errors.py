@@ -30,6 +30,10 @@ class ConvergenceWarning(UserWarning):
     """A fit returned, but its draws failed their diagnostics."""
 
 
+class CalibrationWarning(ConvergenceWarning):
+    """A fit returned, but it did poorly on rows that were held back from it."""
+
+
 class DataWarning(UserWarning):
     """Data were accepted after a change or a guess that the user should know of."""
 

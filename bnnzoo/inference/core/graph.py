@@ -100,7 +100,7 @@ class Graph:
         ends = np.cumsum([0, *(math.prod(shape) for shape in shapes)]).tolist()
         self.size: int = ends[-1]
         self.slices = {rv.name: slice(*ends[i : i + 2]) for i, rv in enumerate(model.free_RVs)}
-        inputs, terms = model.value_vars, _prior_and_likelihood(model, target.rows)
+        inputs, terms = model.value_vars, _prior_and_likelihood(model, target)
         reported = model.replace_rvs_by_values(model.unobserved_RVs)
         if self._foreign:  # JAX needs every length that is computed from a shape to be a constant
             sized = {x: x.type.clone(shape=shape)() for x, shape in zip(inputs, shapes, strict=True)}
@@ -202,7 +202,11 @@ def _check_supported(model: pm.Model) -> None:
         raise InputError(RANDOM)
 
 
-def _prior_and_likelihood(model: pm.Model, rows: Sequence[str]) -> list[Variable]:
+def _prior_and_likelihood(model: pm.Model, target: Target) -> list[Variable]:
+    rows = target.rows
+    if target.counted:
+        (by_row,) = model.logp(model.observed_RVs, sum=False)
+        return [model.varlogp, pt.sum(model[target.counted] * by_row)]
     if not model.potentials:
         return [model.varlogp, model.observedlogp]
     held = {model[name] for name in rows}

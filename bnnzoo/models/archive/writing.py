@@ -59,6 +59,7 @@ def _write_rows(archive: zipfile.ZipFile, rows: Rows) -> dict[str, Any]:
         "labels": rows.labels.to_dict() if rows.labels else None,
         "likelihood": to_json(rows.likelihood, "likelihood"),
         "guessed": rows.guessed,
+        "squash": rows.x_scaling.squash,
         "units": astuple(rows.units),
     }
 
@@ -92,6 +93,7 @@ def _write_member(archive: zipfile.ZipFile, folder: str, member: PosteriorRecord
         "diagnostics": member.diagnostics.to_dict(),
         "history": None if member.history is None else member.history.astype(float).to_dict("tight"),
         "features": features,
+        "frequencies": design.frequencies,
         "probe": None if shareable(member.model) else probe(design, member.idata),
         "scales": dict(design.scales),
     }

@@ -81,7 +81,8 @@ class DenseNetwork(_Dense):
         return units
 
     def link(self, weights: Mapping[str, Any], X: Any, xp: ModuleType) -> Any:
-        return xp.dot(weights["weights"].T, self.last_hidden(weights, X, xp)).T + weights["intercept"]
+        outputs = xp.dot(weights["weights"].T, self.last_hidden(weights, X, xp))
+        return (outputs + weights["intercept"][..., None]).T
 
     def links(self, draws: Weights, X: np.ndarray) -> np.ndarray:
         outputs = forward(X, self.layers(draws), self.network.activations)

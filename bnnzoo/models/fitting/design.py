@@ -10,6 +10,7 @@ import numpy as np
 from bnnzoo.models.fitting.architecture import Architecture, Weights
 from bnnzoo.models.fitting.dense import Linear
 from bnnzoo.models.fitting.rows import Rows
+from bnnzoo.models.networks import periodic
 from bnnzoo.models.networks.layers import DenseFeatures, Layer
 from bnnzoo.models.networks.training import TrainingSet
 from bnnzoo.models.networks.trunk import KerasTrunk
@@ -28,6 +29,10 @@ class Design:
         The trained network that gives the features, and the head that it was trained with.
     scales
         The prior SD that the library suggests for each block, once it has been set.
+    frequencies
+        Those of the periodic features that are set beside the inputs.
+    padded
+        Samplers see the rows filled up to one of a few sizes, so that they seldom compile anew.
     """
 
     rows: Rows
@@ -36,11 +41,18 @@ class Design:
     head: Layer | None = None
     architecture: Architecture = field(default_factory=Linear)
     scales: Mapping[str, float] = field(default_factory=dict)
+    frequencies: tuple[float, ...] = ()
+    padded: bool = False
+
+    @property
+    def input_names(self) -> list[str]:
+        """The encoded inputs, and any periodic features of them."""
+        return periodic.names(self.rows.encoder.names, self.frequencies)
 
     @property
     def width(self) -> int:
         """The number of features."""
-        return self.extractor.width if self.extractor else len(self.rows.encoder.names)
+        return self.extractor.width if self.extractor else len(self.input_names)
 
     @property
     def size(self) -> int:
@@ -49,21 +61,20 @@ class Design:
 
     def features(self, encoded: np.ndarray) -> np.ndarray:
         """The inputs of the architecture, shape (rows, features), for encoded rows."""
-        inputs = self.rows.x_scaling.apply(np.asarray(encoded))
+        inputs = periodic.expand(self.rows.x_scaling.apply(np.asarray(encoded)), self.frequencies)
         return self.extractor(inputs) if self.extractor else inputs
 
     def task(self) -> TrainingSet:
         """The rows that are fitted, as the architecture sees them."""
         rows = self.rows
-        return TrainingSet(
-            self.features(rows.X[self.used]), rows.response(rows.y)[self.used], rows.likelihood, rows.outputs
-        )
+        X, y = self.features(rows.X[self.used]), rows.response(rows.y)[self.used]
+        return TrainingSet(X, y, rows.likelihood, rows.outputs, scaled=rows.x_scaling.squash)
 
     def coords(self) -> dict[str, list[Any]]:
         """Labels for the weights' dimensions."""
         rows = self.rows
         coords: dict[str, list[Any]] = {
-            "feature": [f"h{j}" for j in range(self.width)] if self.extractor else rows.encoder.names
+            "feature": [f"h{j}" for j in range(self.width)] if self.extractor else self.input_names
         }
         for block in self.blocks():
             for dim, size in zip(block.dims, block.shape, strict=True):

@@ -26,8 +26,8 @@ def check_parts(parts: Mapping[str, Any]) -> None:
         check_part(
             "likelihood", parts["likelihood"], ("observe", "distribution"), "bz.likelihoods.Gaussian()"
         )
-    if parts.get("standardize", True) not in (True, False):
-        raise InputError(f"standardize must be True or False, not {parts['standardize']!r}.")
+    if parts.get("standardize", True) not in (True, False, "robust"):
+        raise InputError(f'standardize must be True, False or "robust", not {parts["standardize"]!r}.')
 
 
 def check_mlp(model: object, network: object) -> None:

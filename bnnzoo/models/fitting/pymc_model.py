@@ -14,6 +14,7 @@ from bnnzoo.models.networks.training import TrainingSet
 from bnnzoo.models.priors.protocol import Prior
 from bnnzoo.runtime.clock import exclusive
 from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.padding import padded_size, repeated
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -46,13 +47,21 @@ def summary_rows(task: TrainingSet) -> dict[str, np.ndarray]:
     return {"X": root[:, :-2], "ones": root[:, -2], "y_data": root[:, -1], "stands_for": stands_for}
 
 
+def padded_rows(design: Design, task: TrainingSet) -> dict[str, np.ndarray]:
+    """The rows, and then copies that count for nothing. Every part of one table gets the same size."""
+    size, data = padded_size(len(design.rows.y)), model_data(design, task)
+    counted = (np.arange(size) < len(task.y)).astype(float)
+    return {name: repeated(data[name], size) for name in ("X", "y_data")} | {"counted": counted}
+
+
 def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) -> pm.Model:
-    """A fresh model on `model_data`, in which `summary_rows` may have replaced the rows."""
+    """A fresh model on `model_data`, in which `summary_rows` or `padded_rows` may have replaced the rows."""
     import pymc as pm
     import pytensor.tensor as pt
 
     summary, likelihood = "stands_for" in data, design.rows.likelihood
-    coords = design.coords() | {"obs": np.arange(len(data["X"])) if summary else design.used}
+    own_rows = not summary and "counted" not in data
+    coords = design.coords() | {"obs": design.used if own_rows else np.arange(len(data["X"]))}
     dims = {"X": ("obs", "feature"), "y_data": "obs"}
     with exclusive(), pm.Model(coords=coords, model=None) as model:
         held = {name: pm.Data(name, values, dims=dims.get(name)) for name, values in data.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,11 +16,15 @@ from bnnzoo.models.likelihoods.gaussian import Gaussian
 from bnnzoo.models.likelihoods.protocol import Likelihood, Response, Units, member
 from bnnzoo.runtime.errors import InputError
 
+type Standardize = bool | Literal["robust"]
+
 _LIKELIHOODS: dict[str, Callable[[], Likelihood]] = {
     "binary": Bernoulli,
     "classes": Categorical,
     "numbers": Gaussian,
 }
+_SPIKE = 0.02  # of y's spread: the width given to a value that many rows share
+_SPIKE_SHARE, _FEWEST_IN_SPIKE = 0.05, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +93,7 @@ def read_rows(
     X: Any,
     y: Any,
     likelihood: Likelihood | None,
-    standardize: bool,
+    standardize: Standardize,
     missing: str,
     *,
     keras: str | None = None,
@@ -116,17 +120,25 @@ def read_rows(
     else:
         values = as_counts(values) if task == "counts" else as_numbers(values)
     table = keras != "trained" and data.X.ndim == 2 and data.X.dtype.kind == "f"
-    y_scaling, units = Scaling.of(values, False), Units()
+    y_scaling, units, robust = Scaling.of(values, False), Units(), standardize == "robust"
     if task == "real":
-        own = Scaling.of(values)
+        own = Scaling.robust(values) if robust else Scaling.of(values)
         y_scaling = own if standardize else y_scaling
         unit = float(y_scaling.scale)
-        units = Units(unit, float(own.scale) / unit, _rounding(values) / unit)
-    x_scaling = Scaling.of(data.X, standardize and table)
+        spike = _SPIKE * float(own.scale) if robust and _has_spike(values) else 0.0
+        units = Units(unit, float(own.scale) / unit, max(_rounding(values), spike) / unit)
+    x_scaling = Scaling.of(data.X, bool(standardize) and table)
+    if robust and table:
+        x_scaling = Scaling.robust(data.X, squash=True)
     guessed = likelihood is None
     return Rows(
         data.X, values, data.target, data.encoder, labels, chosen, guessed, x_scaling, y_scaling, units
     )
+
+
+def _has_spike(y: np.ndarray) -> bool:
+    """Whether one value, as a zero often does, takes up a share of the rows."""
+    return bool(np.unique(y, return_counts=True)[1].max() >= max(_SPIKE_SHARE * len(y), _FEWEST_IN_SPIKE))
 
 
 def _rounding(y: np.ndarray) -> float:

@@ -11,7 +11,7 @@ from bnnzoo.inference.target import Point, Target
 from bnnzoo.models.fitting.dense import DenseNetwork, Linear
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.head import DenseHead, link_target
-from bnnzoo.models.fitting.pymc_model import build_model, model_data, summary_rows
+from bnnzoo.models.fitting.pymc_model import build_model, model_data, padded_rows, summary_rows
 from bnnzoo.models.fitting.starts import Start
 from bnnzoo.models.likelihoods.bernoulli import Bernoulli
 from bnnzoo.models.likelihoods.gaussian import Gaussian
@@ -75,6 +75,10 @@ def make_target(
             _WEIGHT_SECONDS * design.size + _UNIT_SECONDS * architecture.widest()
         )
         target = replace(target, gradient_seconds=seconds * (1 if target.single else 2))
+    if design.padded and ours:
+        filled = data | padded_rows(design, task)
+        padded = replace(target, build=partial(build_model, design, prior, filled), data=filled, opened=None)
+        return replace(target, reduced=lambda: replace(padded, rows=(*target.rows, "counted"), counted="counted"))
     if type(architecture) is DenseNetwork and ours and (mixture := hints.scale_mixture(blocks)):
         *_, weights, intercept = mixture.scales
         noise = likelihood.noise if isinstance(likelihood, Gaussian) else None
@@ -110,6 +114,7 @@ def _as_point(design: Design, prior: Prior, start: Start, free: Sequence[str] | 
 
 def _fits_in_32_bits(task: TrainingSet, unit: float) -> bool:
     """Whether rounding stays far below the spread of y, any known noise, and a sampler's own steps."""
-    largest = max(np.abs(task.X).max(), np.abs(task.y).max())
+    # Under robust scaling a far y is an outlier, whose last digits do not matter.
+    largest = max(np.abs(task.X).max(), np.quantile(np.abs(task.y), 0.9 if task.scaled else 1))
     finest = min(task.y.std(), (getattr(task.likelihood, "noise", None) or np.inf) / unit)
     return bool(len(task.y) <= _MOST_SINGLE_ROWS and largest < _LARGEST_SINGLE and finest > 1e-3)

@@ -1,7 +1,7 @@
 """Keras's forward pass and Adam, with the whole training loop compiled."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from bnnzoo.models.networks.schedule import Schedule
 from bnnzoo.models.networks.scope import keras_scope
 from bnnzoo.runtime.compiled import Compiled, on_device
 from bnnzoo.runtime.errors import FitError
+from bnnzoo.runtime.padding import padded_size, repeated
 from bnnzoo.runtime.progress import bar
 from bnnzoo.runtime.threads import checkpoint
 
@@ -19,7 +20,17 @@ type Loss = Callable[[Any, Any], Any]
 
 _MOST_STEPS = 500  # in one compiled call
 _CHECKS = 60
+BEHIND = 0.0
 _VALIDATION_BATCH = 512
+_FEWEST_HELD, _MOST_PADDED = 1_024, 1 << 24  # rows, and cells
+
+
+class Variables(NamedTuple):
+    """A model's variables after training, and their loss on the validation rows if there are any."""
+
+    trainable: list[np.ndarray]
+    others: list[np.ndarray]
+    loss: float
 
 
 class Trainer:
@@ -41,13 +52,15 @@ class Trainer:
 
     def train(
         self, start: list[np.ndarray], X: np.ndarray, y: np.ndarray, schedule: Schedule, progress: bool
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The trainable and the other variables after training from `start`."""
+    ) -> Variables:
+        """The variables after training from `start`."""
         flat = np.concatenate([np.ravel(weights) for weights in start]).astype(np.float32)
         others = [np.asarray(variable.value) for variable in self._model.non_trainable_variables]
         state = (flat, others, self._fresh)
-        data = on_device((X, y.astype(np.float32)), x64=False)
-        decay = (schedule.decay * self._decayed).astype(np.float32)
+        held = padded_size(max(len(y), _FEWEST_HELD), 4)  # batches name their rows, so the rest go unread
+        held = held if held * X[0].size <= _MOST_PADDED else len(y)
+        data = on_device((repeated(X, held), repeated(y.astype(np.float32), held)), x64=False)
+        penalty = self._penalty(schedule)
         # Check often at first, when a small or noisy table is already at its best.
         marks = np.unique(np.ceil(schedule.steps * np.linspace(0, 1, _CHECKS + 1)[1:] ** 2).astype(int))
         batches = schedule.batches()
@@ -59,7 +72,7 @@ class Trainer:
                     count = min(mark - done, _MOST_STEPS if X.ndim == 2 else 20)
                     rows, pace = np.zeros((_MOST_STEPS, schedule.batch), np.int32), np.zeros(_MOST_STEPS)
                     rows[:count], pace[:count] = batches.take(count), schedule.rates(done, count)
-                    state = jax.block_until_ready(self._advance(state, data, rows, pace, decay, count))
+                    state = jax.block_until_ready(self._advance(state, data, rows, pace, penalty, count))
                     done += count
                     shown.update(count)
                 if not len(schedule.validation):
@@ -73,10 +86,18 @@ class Trainer:
                 f"Training diverged: the loss went from {first:.3g} to {last:.3g}. Lower learning_rate, now "
                 f"{schedule.learning_rate:g}, or standardise the data."
             )
-        return self._unflatten(np, np.asarray(best[0])), [np.asarray(other) for other in best[1]]
+        return Variables(self._unflatten(np, np.asarray(best[0])), [*map(np.asarray, best[1])], lowest)
+
+    def _penalty(self, schedule: Schedule) -> np.ndarray:
+        """Each weight's share of `½ w²` and of `|w|`. The weights behind a gate must not undo its penalty."""
+        squares, absolute = schedule.decay * self._decayed, np.zeros(self._ends[-1])
+        if schedule.lasso:
+            absolute[: self._ends[0]] = schedule.lasso
+            squares[self._ends[0] : self._ends[1]] += BEHIND * schedule.lasso
+        return np.stack([squares, absolute]).astype(np.float32)
 
     def _mean_loss(self, state: tuple, data: Any, rows: np.ndarray) -> float:
-        size = min(len(rows), _VALIDATION_BATCH)
+        size = min(padded_size(len(rows), 8), _VALIDATION_BATCH)
         pieces = np.resize(rows, (-(-len(rows) // size), size))
         losses = [np.asarray(self._score(state[0], state[1], data, piece)) for piece in pieces]
         return float(np.concatenate(losses)[: len(rows)].mean(dtype=float))
@@ -93,7 +114,7 @@ class Trainer:
         return self._loss(link, data[1][rows])
 
     @keras_scope()
-    def _steps(self, state: tuple, data: Any, rows: Any, rates: Any, decay: Any, count: Any) -> tuple:
+    def _steps(self, state: tuple, data: Any, rows: Any, rates: Any, penalty: Any, count: Any) -> tuple:
         def objective(flat: Any, others: Any, batch: Any) -> tuple[Any, Any]:
             link, others, penalties = self._model.stateless_call(
                 self._unflatten(jnp, flat), others, data[0][batch], training=True, return_losses=True
@@ -103,8 +124,9 @@ class Trainer:
         def step(i: Any, carry: tuple) -> tuple:
             flat, others, moments = carry
             gradient, others = jax.grad(objective, has_aux=True)(flat, others, rows[i])
+            gradient += penalty[0] * flat + penalty[1] * jnp.sign(flat)
             # Adam's own rate is one, so its move from zero is scaled here by the schedule's.
-            (move,), moments = self._adam.stateless_apply(moments, [gradient + decay * flat], [flat * 0])
+            (move,), moments = self._adam.stateless_apply(moments, [gradient], [flat * 0])
             return flat + rates[i] * move, others, moments
 
         return jax.lax.fori_loop(0, count, step, state)
@@ -118,7 +140,7 @@ class PortableTrainer:
 
     def train(
         self, start: list[np.ndarray], X: np.ndarray, y: np.ndarray, schedule: Schedule, progress: bool
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    ) -> Variables:
         """As `Trainer.train`, with Keras's own shuffling and no weight decay."""
         model, rows, held = self._model, schedule.training, schedule.validation
         rate = keras.optimizers.schedules.CosineDecay(schedule.learning_rate, schedule.steps)
@@ -127,13 +149,16 @@ class PortableTrainer:
         with keras_scope():
             for variable, value in zip(model.trainable_variables, start, strict=True):
                 variable.assign(value)
+            if schedule.lasso:
+                model.trainable_variables[0].regularizer = keras.regularizers.L1(schedule.lasso)
             adam = keras.optimizers.Adam(rate if schedule.cosine else schedule.learning_rate)
             model.compile(adam, lambda truth, link: self._loss(link, keras.ops.reshape(truth, (-1,))))
             options = {"validation_data": (X[held], y[held]), "callbacks": [keep]} if len(held) else {}
             model.fit(X[rows], y[rows], schedule.batch, epochs, verbose=0, shuffle=False, **options)
-            return [v.numpy() for v in model.trainable_variables], [
-                v.numpy() for v in model.non_trainable_variables
-            ]
+            loss = keras.ops.mean(self._loss(model(X[held]), y[held])) if len(held) else np.inf
+            kinds = model.trainable_variables, model.non_trainable_variables
+            trainable, others = ([variable.numpy() for variable in kind] for kind in kinds)
+            return Variables(trainable, others, float(loss))
 
 
 def trainer_for(model: keras.Model, loss: Loss) -> Trainer | PortableTrainer:

@@ -37,6 +37,12 @@ class MLP(Spec):
         "default" standardises inside, starts from He weights with the first layer's kinks spread over the
         data, and lets the rate decay along a cosine. "thesis" trains as Casara (2021) did: Keras's Glorot
         start, and a constant rate of 0.001 for 100 epochs of batch 48.
+    periodic
+        Frequencies ω, for each of which `sin(ω x)` and `cos(ω x)` of every standardised input join the
+        inputs (Tancik et al. 2020). They help with a rough function.
+    gates
+        Train with a factor g on each input, under the penalty `gates × Σ |g| / √rows`, which shuts out
+        inputs that do not help. The factors end up in the first layer's weights.
     """
 
     hidden: Sequence[int] = (50, 50)
@@ -46,6 +52,8 @@ class MLP(Spec):
     batch_size: int | None = None
     learning_rate: float | None = None
     training: str = "default"
+    periodic: Sequence[float] = ()
+    gates: float | None = None
 
     def __post_init__(self) -> None:
         widths = self.hidden if isinstance(self.hidden, Iterable) else (self.hidden,)
@@ -60,7 +68,12 @@ class MLP(Spec):
         for name in self.activation if isinstance(self.activation, tuple) else [self.activation]:
             checks.choice("activation", name, ACTIVATIONS)
         self._check(checks.count, "epochs", "batch_size")
-        self._check(checks.positive, "learning_rate")
+        self._check(checks.positive, "learning_rate", "gates")
+        given = self.periodic if isinstance(self.periodic, Iterable) else (self.periodic,)
+        frequencies = (float(checks.positive("Each frequency in periodic", each)) for each in given)
+        self._set("periodic", tuple(dict.fromkeys(frequencies)))
+        if self.gates and not self.hidden:
+            raise InputError("gates acts in training, so it needs a hidden layer. Leave it out, or add one.")
         self._check(checks.choice, "training", choices=("default", "thesis"))
 
     @classmethod
@@ -84,10 +97,14 @@ class MLP(Spec):
     ) -> keras.Model:
         """The network in Keras, with a linear head. Its weights are Glorot's from a seed, or else zero.
 
-        With `dropout`, training drops each hidden unit with that chance.
+        `inputs` counts any periodic features. With `dropout`, training drops each hidden unit with that
+        chance.
         """
         with keras_scope() as keras:
             layers = [keras.Input((inputs,))]
+            if self.gates:
+                gates = {"kernel_initializer": "ones", "dtype": "float32"}
+                layers.append(keras.layers.EinsumDense("ab,b->ab", (inputs,), **gates))
             for depth, width in enumerate((*self.hidden, outputs)):
                 name = (*self.activations, None)[depth]
                 start = "zeros" if seed is None else keras.initializers.GlorotUniform(seed + depth)

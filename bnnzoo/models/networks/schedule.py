@@ -47,6 +47,8 @@ class Schedule:
         The weight of the penalty `½ Σ w²` beside the mean loss.
     dropout
         The chance that a hidden unit of an `MLP` is dropped.
+    lasso
+        The weight of the penalty `Σ |g|` on the input gates, which are then the first variable.
     """
 
     training: np.ndarray
@@ -58,6 +60,7 @@ class Schedule:
     decay: float
     seed: int
     dropout: float = 0.0
+    lasso: float = 0.0
 
     @property
     def passes(self) -> float:
@@ -98,10 +101,11 @@ def plan(network: MLP, n: int, seed: int, strata: np.ndarray | None, *, resample
     rng = np.random.default_rng(derive(seed, "rows"))
     training = rng.choice(training, len(training)) if resample else rng.permutation(training)
     batch, steps = batch_and_steps(network, n, len(training))
-    if thesis:
-        return Schedule(training, validation, steps, batch, network.learning_rate or 0.001, False, 0, seed)
+    lasso, decay = (network.gates or 0.0) / math.sqrt(len(training)), _DECAY / len(training)
     rate = network.learning_rate or (0.005 if n < 2_000 else 0.003)
-    return Schedule(training, validation, steps, batch, rate, True, _DECAY / len(training), seed)
+    if thesis:
+        rate, decay = network.learning_rate or 0.001, 0.0
+    return Schedule(training, validation, steps, batch, rate, not thesis, decay, seed, lasso=lasso)
 
 
 def batch_and_steps(network: MLP, n: int, rows: int) -> tuple[int, int]:

@@ -13,13 +13,15 @@ _BYTES_KEPT = 8
 def check_networks(network: MLP, rows: int, inputs: int, outputs: int, count: int = 1) -> None:
     """Refuse to train and keep `count` such networks, each on these rows, if that would pass a limit."""
     LAYERS.check(len(network.hidden), "The network has", "Give fewer widths in hidden.")
+    inputs *= 1 + 2 * len(network.periodic)
     widths = (inputs, *network.hidden, outputs)
     weights = sum((before + 1) * after for before, after in itertools.pairwise(widths))
     batch, steps = batch_and_steps(network, rows, rows)
     what = f"Training {count:,} networks" if count > 1 else "Training a network"
     fewer = "fewer members or repeats, or " if count > 1 else ""
     STEPS.check(count * steps, f"{what} would take", f"Ask for {fewer}fewer epochs.")
-    units = rows * max(network.hidden, default=0) + batch * sum(network.hidden)
+    expanded = inputs if network.periodic else 0
+    units = rows * (max(network.hidden, default=0) + expanded) + batch * sum(network.hidden)
     needed = _BYTES_IN_TRAINING * weights + _BYTES_KEPT * (units + count * (weights + rows))
     MEMORY.check(
         needed / MEGABYTE,

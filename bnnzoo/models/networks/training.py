@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from bnnzoo.data.scaling import Scaling
 from bnnzoo.models.likelihoods.protocol import Likelihood, member
+from bnnzoo.models.networks import periodic
 from bnnzoo.models.networks.keras_features import trunk_of
 from bnnzoo.models.networks.layers import Layer
 from bnnzoo.models.networks.mlp import MLP
@@ -22,18 +23,24 @@ from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.seeds import derive
 from bnnzoo.runtime.spec import shareable
 
+_WAVE_STRENGTH = 0.1
+
 BUILT = MLP(learning_rate=0.002)
 """The training options of a network that the user's function builds."""
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """Rows to train on, in the model's units, and what to predict of them."""
+    """Rows to train on, in the model's units, and what to predict of them.
+
+    With `scaled` they are standardised already, in a way that a mean and an SD would undo.
+    """
 
     X: np.ndarray
     y: np.ndarray
     likelihood: Likelihood
     outputs: int
+    scaled: bool = False
 
     @property
     def real(self) -> bool:
@@ -48,33 +55,42 @@ class TrainingSet:
 
 def train_mlp(network: MLP, task: TrainingSet, schedule: Schedule, progress: bool) -> list[Layer]:
     """The trained layers, head included, in the units of `task`."""
-    check_networks(network, len(task.y), task.X.shape[1], task.outputs)
+    return train_and_score(network, task, schedule, progress)[0]
+
+
+def train_and_score(
+    network: MLP, task: TrainingSet, schedule: Schedule, progress: bool
+) -> tuple[list[Layer], float]:
+    """`train_mlp`, with the mean loss on the schedule's validation rows."""
+    check_networks(replace(network, periodic=()), len(task.y), task.X.shape[1], task.outputs)
     # The thesis trained on raw values. Otherwise standardise here, and fold that back into the weights.
-    inside = network.training == "default"
+    inside = network.training == "default" and not task.scaled
     x_scaling, y_scaling = Scaling.of(task.X, inside), Scaling.of(task.y, inside and task.real)
     X, y = x_scaling.apply(task.X).astype(np.float32), y_scaling.apply(task.y)
     likelihood: Any = task.likelihood
     build = _mlp_trainer if shareable(likelihood) else _mlp_trainer.__wrapped__
     with compiling():
-        trainer = build(
-            MLP(network.hidden, network.activation), X.shape[1], task.outputs, likelihood, schedule.dropout
-        )
+        shape = MLP(network.hidden, network.activation, gates=1.0 if network.gates else None)
+        trainer = build(shape, X.shape[1], task.outputs, likelihood, schedule.dropout)
     start = _first_weights(network, X, member(likelihood, "baseline")(y, task.outputs), schedule.seed)
-    trained, _ = trainer.train(start, X, y, schedule, progress)
+    trained, _, loss = trainer.train(start, X, y, schedule, progress)
+    if network.gates:
+        gates, first, *later = trained
+        trained = [gates[:, None] * first, *later]
 
     layers = [[w.astype(float), b.astype(float)] for w, b in itertools.batched(trained, 2)]
     layers[0][0] /= x_scaling.scale[:, None]
     layers[0][1] -= x_scaling.centre @ layers[0][0]
     layers[-1][0][:, 0] *= y_scaling.scale
     layers[-1][1][0] = y_scaling.undo(layers[-1][1][0])
-    return [(weights, bias) for weights, bias in layers]
+    return [(weights, bias) for weights, bias in layers], loss
 
 
 def train_built(
     build: Callable[..., Any], task: TrainingSet, seed: int, progress: bool
 ) -> tuple[KerasTrunk, Layer]:
     """Build the user's network, give it a new head, and train both."""
-    y_scaling = Scaling.of(task.y, task.real)
+    y_scaling = Scaling.of(task.y, task.real and not task.scaled)
     with compiling(), keras_scope(derive(seed, "start")) as keras:
         from bnnzoo.models.networks.loop import trainer_for
 
@@ -87,7 +103,7 @@ def train_built(
         trainer = trainer_for(whole, member(task.likelihood, "loss"))
     start = [variable.numpy() for variable in whole.trainable_variables]
     schedule = task.schedule(BUILT, seed)
-    trained, others = trainer.train(
+    trained, others, _ = trainer.train(
         start, trunk.as_input(task.X), y_scaling.apply(task.y), schedule, progress
     )
     variables = whole.trainable_variables + whole.non_trainable_variables
@@ -109,6 +125,9 @@ def _mlp_trainer(network: MLP, inputs: int, outputs: int, likelihood: Likelihood
 
 def _first_weights(network: MLP, X: np.ndarray, baseline: np.ndarray, seed: int) -> list[np.ndarray]:
     rng, start = np.random.default_rng(derive(seed, "start")), []
+    # A wave starts the fainter the faster it is, so that a smooth function is learned first.
+    frequency = periodic.column_frequencies(X.shape[1], network.periodic)
+    strength = np.where(frequency > 0, _WAVE_STRENGTH / np.sqrt(np.maximum(frequency, 1)), 1.0)
     for depth, shape in enumerate(itertools.pairwise((X.shape[1], *network.hidden, len(baseline)))):
         if network.training == "thesis":
             start += [rng.uniform(-1, 1, shape) * np.sqrt(6 / sum(shape)), np.zeros(shape[1])]
@@ -117,6 +136,9 @@ def _first_weights(network: MLP, X: np.ndarray, baseline: np.ndarray, seed: int)
         if depth == len(network.hidden):
             weights, bias = 0.1 * weights, baseline
         elif depth == 0:  # each unit bends at one of the rows, so the bends lie where the data are
-            bias = -np.sum(X[rng.integers(len(X), size=shape[1])] * weights.T, axis=1)
+            weights *= np.sqrt(shape[0] / np.sum(strength**2))
+            bias = -np.sum(X[rng.integers(len(X), size=shape[1])] * strength * weights.T, axis=1)
         start += [weights, bias]
-    return start
+    if network.gates:
+        return [strength, *start]
+    return [strength[:, None] * start[0], *start[1:]]

@@ -32,9 +32,9 @@ def predict(draws: Draws, encoded: np.ndarray, prob: float, band: str | None) ->
         lower, upper = _quantiles(function, levels)
         columns = {"mean": function.mean(0), "function_lower": lower, "function_upper": upper}
         if rows.task == "real":
-            bounds = rows.y_scaling.undo(
-                np.array(_quantiles(draws.law(link, chosen).ppf(uniforms), levels, even=True))
-            )
+            law = draws.law(link, chosen)
+            new = getattr(law, "from_uniform", law.ppf)(uniforms)
+            bounds = rows.y_scaling.undo(np.array(_quantiles(new, levels, even=True)))
         elif rows.task == "counts":
             law = draws.law(link, np.arange(0, draws.count, -(-draws.count // _COUNT_DRAWS)))
             bounds = [_count_quantile(law, level) for level in levels]

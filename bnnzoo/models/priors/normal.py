@@ -24,7 +24,8 @@ class Normal(BuiltinPrior):
     learn
         "layer" learns one scale for each layer's weights, and "unit" one for the weights out of each input
         and hidden unit. Each has the prior `LogNormal(log scale, 1)`. A full network's parameters are then
-        the weights over their scale.
+        the weights over their scale. "input" is "layer", but for the first layer, where each input has its
+        own scale and these may differ greatly: automatic relevance determination (Neal 1996).
     """
 
     name: ClassVar[str] = "normal"
@@ -34,7 +35,7 @@ class Normal(BuiltinPrior):
 
     def __post_init__(self) -> None:
         self._check(checks.positive, "scale")
-        self._check(checks.choice, "learn", choices=learned.CHOICES)
+        self._check(checks.choice, "learn", choices=learned.WITH_INPUT)
 
     def variable(self, block: Block) -> Any:
         import pymc as pm

@@ -1,0 +1,1 @@
+"""How `Recommended` sizes, chooses and checks its model."""
