@@ -60,3 +60,25 @@ def score(name: str, seed: int, model: Any) -> dict[str, Any]:
         row["over_true_width"] = np.mean(upper - lower) / np.mean(law.ppf(0.975) - law.ppf(0.025))
     warned = [str(each.message) for each in caught if issubclass(each.category, bz.ConvergenceWarning)]
     return row | {"seconds": seconds - post.timings["compile"], "warning": " ".join(warned)}
+
+
+def targets(fits: pd.DataFrame) -> pd.DataFrame:
+    """For each target, how many of the problems that it bears on meet it, and which do not."""
+    fits = fits.reindex(columns=[*dict.fromkeys([*fits, "continuous", "coverage", "over_true_width"])])
+    enough, warned = fits["rows"] >= 100, fits["warning"].notna()
+    continuous = enough & fits["continuous"].eq(True)
+    smooth = continuous & fits["smooth"] & (fits["rows"] >= 200)
+    rules = {
+        "intervals cover 92 to 98%": (continuous, fits["coverage"].between(0.92, 0.98)),
+        "they cover 88%, or the fit warns": (continuous, (fits["coverage"] >= 0.88) | warned),
+        "they are at most 1.2 times the true width": (smooth, fits["over_true_width"] <= 1.2),
+        "the error is at most 1.15 times the better baseline's, or the fit warns": (
+            enough,
+            (fits["over_baseline"] <= 1.15) | warned,
+        ),
+    }
+    rows = [
+        [name, (bears & met).sum(), bears.sum(), " ".join(fits["problem"][bears & ~met])]
+        for name, (bears, met) in rules.items()
+    ]
+    return pd.DataFrame(rows, columns=["target", "met", "of", "missed by"])

@@ -12,6 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import bnnzoo
 from benchmarks import RESULTS, ROOT
@@ -19,6 +20,8 @@ from benchmarks.tables import methods, splits, summary
 from benchmarks.tables.plot import accuracy_against_time
 from bnnzoo.runtime.files import atomic
 from bnnzoo.studies.common.tables import text
+
+SUMMARY = RESULTS / "tables-summary.csv"
 
 
 def _names(words: str) -> list[str]:
@@ -93,19 +96,27 @@ def report(out: Path, save: bool) -> None:
     fits = summary.scored_fits(out)
     if fits.empty:
         sys.exit(f"{out} holds no fits.")
-    means = summary.means(fits)
+    means, stored = summary.means(fits), pd.read_csv(SUMMARY)
+    known = pd.concat([means, stored]).drop_duplicates(["dataset", "method"])
     tables = {"summary": means, "paired": summary.paired(fits), "targets": summary.targets(fits)}
+    tables["peers"] = summary.beside(fits, known)
     fits.to_csv(out / "fits.csv", index=False)
     for name, table in tables.items():
-        if table.empty:
-            continue
-        print(f"\n{name.capitalize()}\n{text(summary.compact(table))}")
-        for path in [out / f"{name}.csv", *([RESULTS / f"tables-{name}.csv"] if save else [])]:
-            with atomic(path) as scratch:
-                table.to_csv(scratch, index=False, float_format="%.4g")
+        if not table.empty:
+            print(f"\n{name.capitalize()}\n{text(summary.compact(table))}")
+            _write(table, out / f"{name}.csv")
+    if save:
+        _write(known.sort_values(["dataset", "method"]), SUMMARY)
+        for name in ("targets", "peers"):
+            _write(tables[name], RESULTS / f"tables-{name}.csv")
     print("\n± is one standard error over splits. Splits share rows, so it understates the uncertainty.")
     if len(common := summary.shared(fits)):
         accuracy_against_time(summary.means(common)).savefig(out / "accuracy-against-time.png", dpi=130)
+
+
+def _write(table: pd.DataFrame, path: Path) -> None:
+    with atomic(path) as scratch:
+        table.to_csv(scratch, index=False, float_format="%.4g")
 
 
 def main() -> None:

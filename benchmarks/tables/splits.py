@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-REGRESSION = ("yacht", "energy", "concrete", "wine")
+REGRESSION = ("yacht", "energy", "concrete", "wine", "power", "protein")
 CLASSES = ("ionosphere", "banknote", "breast-cancer")
 SPLITS = 20
 

@@ -30,6 +30,9 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--inference", metavar="NAME", help="such as nuts, metropolis or advi (default: the model's)"
     )
+    parser.add_argument(
+        "--effort", metavar="X", type=float, help="a factor on the recommended model's time (default: 1)"
+    )
     options.add_model_options(parser)
     options.add_table_options(parser)
 
@@ -42,6 +45,10 @@ def model_and_backend(args: argparse.Namespace) -> "tuple[BaseModel, Backend | N
     chosen = options.given(args, ("prior", "inference", "hidden", "activation")) or settings
     default = "last-layer" if chosen else "recommended"
     model = options.build_model(args, default)
+    if args.effort is not None:
+        if "effort" not in model.parts():
+            raise InputError(f"The {model.name} model takes no --effort. It is for the recommended model.")
+        model = model.with_parts(effort=args.effort)
     if args.inference is None and not settings:
         return model, None
     if not model.takes_backend:

@@ -108,6 +108,9 @@ def parsed(*words):
 
 def test_options_become_the_model_and_backend():
     assert fit.model_and_backend(parsed("a.csv")) == (bz.Recommended(), None)
+    assert fit.model_and_backend(parsed("a.csv", "--effort", 3)) == (bz.Recommended(effort=3), None)
+    with pytest.raises(bz.InputError, match="last-layer model takes no --effort"):
+        fit.model_and_backend(parsed("a.csv", "--effort", 3, "--hidden", 4))
     layer = bz.LastLayer(bz.MLP((8, 4), "tanh"), prior=bz.priors.SpikeAndSlab())
     words = ["a.csv", "--prior", "spike-and-slab", "--hidden", "8,4", "--activation", "tanh"]
     assert fit.model_and_backend(parsed(*words)) == (layer, None)

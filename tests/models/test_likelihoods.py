@@ -15,6 +15,7 @@ CASES = [
     (bz.likelihoods.StudentT(), REAL),
     (bz.likelihoods.StudentT(df=3, noise=2.0), REAL),
     (bz.likelihoods.Heteroscedastic(), REAL),
+    (bz.likelihoods.Mixture(2), REAL),
     (bz.likelihoods.Bernoulli(), REAL > 50),
     (bz.likelihoods.Categorical(), np.array(["a", "b", "c"])[COUNTS % 3]),
     (bz.likelihoods.Poisson(), COUNTS),

@@ -174,8 +174,8 @@ def test_every_entry_point_checks_the_order_of_y_and_warns_once_of_a_far_row():
 
 def test_recommended_remarks_on_coded_classes_and_is_prepared_as_its_choice():
     with pytest.warns(bz.DataWarning, match="Categorical"):
-        prepared = bz.Recommended().prepare(np.arange(120.0), np.arange(120) % 3, **QUIET)
-    assert prepared.model.likelihood == bz.likelihoods.Heteroscedastic()
+        prepared = bz.Recommended(effort=0.02).prepare(np.arange(120.0), np.arange(120) % 3, **QUIET)
+    assert prepared.model.likelihood == bz.likelihoods.Mixture()
 
 
 def test_loo_of_draws_that_are_no_posterior_warns():

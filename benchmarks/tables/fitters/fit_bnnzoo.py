@@ -10,7 +10,9 @@ import bnnzoo as bz
 
 def fit(task: harness.Task) -> harness.Prediction:
     """Fit, and evaluate every draw at the test rows."""
-    posterior = bz.Recommended().fit(task.X, task.y, seed=task.seed, progress=False)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        posterior = bz.Recommended().fit(task.X, task.y, seed=task.seed, progress=False)
+    flagged = any(issubclass(each.category, bz.ConvergenceWarning) for each in caught)
     mean = posterior.function(task.X_test).values.mean(axis=(0, 1))
 
     def score(y: np.ndarray) -> dict[str, np.ndarray]:
@@ -20,9 +22,8 @@ def fit(task: harness.Task) -> harness.Prediction:
         return found
 
     settings = f"bnnzoo {bz.__version__}: {posterior.model!r}, {posterior.backend}"
-    return harness.Prediction(score, settings, not posterior.diagnostics.ok, posterior.timings["compile"])
+    return harness.Prediction(score, settings, flagged, posterior.timings["compile"])
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", bz.ConvergenceWarning)  # the summary counts flagged fits
     harness.main(fit, standardize=False)

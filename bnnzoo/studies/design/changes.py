@@ -24,7 +24,7 @@ class Change:
 
 CHANGES = [
     Change("0.2.0", "chains on a full network", ["full-network"], ["default", "nuts", "metropolis", "mclmc"]),
-    Change("0.2.0", "the backends that the recommended model runs", ["recommended"]),
+    Change("0.2.0", "the recommended model", ["recommended"]),
     Change("0.2.0", "the draws that a seed gives the Laplace approximation", backends=["laplace"]),
     Change("0.2.0", "the features of a Keras model", ["own network"]),
     Change("0.2.0", "your own backend, if it calls a built-in one's `run`", backends=["own"]),

@@ -1,0 +1,41 @@
+"""Score the default model on generated problems. Each fit is stored as it ends, so running again resumes.
+
+Stored fits are never redone: use a new file after changing the model.
+"""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+import bnnzoo as bz
+from benchmarks.suite.problems import DEVELOPMENT, FROZEN, PROBLEMS
+from benchmarks.suite.scoring import score, targets
+from bnnzoo.runtime.files import atomic
+from bnnzoo.studies.common.tables import text
+
+GROUPS = {"development": DEVELOPMENT, "frozen": FROZEN}
+SHOWN = ["problem", "error_ours", "error_true", "over_baseline", "coverage", "over_true_width", "seconds"]
+
+
+def main() -> None:
+    """Fit the problems that the file lacks, and print its scores and the targets."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.suite", description=__doc__)
+    add = parser.add_argument
+    add("problems", nargs="+", choices=[*GROUPS, *PROBLEMS], metavar="PROBLEM", help="or development, frozen")
+    add("--out", type=Path, required=True, help="a CSV file")
+    add("--seed", type=int, default=1)
+    add("--effort", type=float, default=1.0)
+    args = parser.parse_args()
+    rows = pd.read_csv(args.out).to_dict("records") if args.out.exists() else []
+    for name in [name for word in args.problems for name in GROUPS.get(word, [word])]:
+        if not any((row["problem"], row["seed"]) == (name, args.seed) for row in rows):
+            rows.append(score(name, args.seed, bz.Recommended(effort=args.effort)))
+            with atomic(args.out) as scratch:
+                pd.DataFrame(rows).to_csv(scratch, index=False, float_format="%.4g")
+    fits = pd.read_csv(args.out)
+    print(text(fits.filter(SHOWN).assign(warned=fits["warning"].notna())), text(targets(fits)), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()

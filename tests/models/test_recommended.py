@@ -1,0 +1,106 @@
+"""The default model, fitted to the end, and its check on held-back rows."""
+
+import numpy as np
+import pytest
+
+import bnnzoo as bz
+from bnnzoo.models.choosing.check import HeldBack
+from bnnzoo.models.choosing.sizes import Sizes
+from bnnzoo.runtime.compiled import Compiled
+
+QUIET = {"seed": 1, "progress": False}
+SINUSOID = bz.problems.get("sinusoid")
+ROWS, NEW = SINUSOID.sample(190, seed=1), SINUSOID.sample(2_000, seed=2)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return bz.Recommended().fit(*ROWS, **QUIET)
+
+
+def test_its_intervals_have_the_true_width(fit):
+    scores = bz.scores.evaluate(fit, *NEW)
+    assert scores["width"] == pytest.approx(2 * 1.96, rel=0.15)
+    assert 0.92 < scores["coverage"] < 0.98
+    assert scores["rmse"] < 1.1
+
+
+def test_it_says_what_it_found_also_after_saving(fit, tmp_path):
+    fit.save(tmp_path / "model.bnn")
+    again = bz.load(tmp_path / "model.bnn")
+    assert again.predict(NEW[0][:20]).equals(fit.predict(NEW[0][:20]))
+    for each in (fit, again):
+        assert "held-back rows, 95% intervals covered" in str(each)
+        assert 0.85 < each.settings["held_back_coverage"] <= 1
+    groups = again.with_groups("log_likelihood", "posterior_predictive")
+    assert groups["log_likelihood"]["y"].shape[2:] == groups["posterior_predictive"]["y"].shape[2:] == (190,)
+
+
+def test_choose_names_the_model_that_is_fitted(fit):
+    model, backend = bz.Recommended().choose(*ROWS, seed=1)
+    assert (model, backend.chains) == (fit.model, fit.draws.chains)
+
+
+def test_a_tenth_more_rows_compile_nothing(fit):
+    before = Compiled.count
+    other = bz.Recommended(effort=0.3).fit(*SINUSOID.sample(209, seed=1), **QUIET)
+    assert other.model == fit.model
+    assert Compiled.count == before
+
+
+@pytest.mark.parametrize(
+    ("covered", "losses", "doubt"),
+    [(0.95, 1.0, None), (0.85, 1.0, "too narrow"), (1.0, 1.0, "too wide"), (0.95, 1.5, "linear model")],
+)
+def test_the_check_doubts_what_is_beyond_chance(covered, losses, doubt):
+    linear = np.random.default_rng(0).chisquare(1, 400)
+    pit = np.where(np.arange(400) < 400 * covered, 0.5, 0.001)
+    doubts = HeldBack(pit, losses * linear[::-1], linear, classes=False).doubts()
+    assert [doubt in each for each in doubts] == ([True] if doubt else [])
+
+
+def test_a_doubt_is_a_warning(monkeypatch):
+    monkeypatch.setattr(HeldBack, "coverage", 0.6)
+    with pytest.warns(bz.CalibrationWarning, match="covered 60.0%.*too narrow"):
+        bz.Recommended(effort=0.1).fit(*ROWS, **QUIET)
+
+
+def test_the_work_has_no_cliff():
+    def work(rows):
+        sizes = Sizes(rows, 8, 1.0)
+        weights = sizes.networks()[0].hidden[0] ** 2
+        chains = sizes.backend(weights)
+        return rows * weights * (chains.tune + chains.draws * chains.thin)
+
+    logs = np.log([work(round(rows)) for rows in np.geomspace(200, 50_000, 100)])
+    assert np.abs(np.diff(logs)).max() < np.log(1.6)
+
+
+@pytest.mark.parametrize("effort", [0, -1, 101, float("nan"), "high"])
+def test_a_bad_effort_is_refused(effort):
+    with pytest.raises(bz.InputError, match="effort"):
+        bz.Recommended(effort=effort)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bnnzoo.DataWarning")
+@pytest.mark.parametrize("wild", ["X", "y"])
+def test_a_wild_cell_does_no_harm(wild):
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(2_400, 3))
+    truth = X[:, 0] * X[:, 1] + np.tanh(X[:, 2])
+    y = truth + 0.5 * rng.normal(size=len(X))
+    (X if wild == "X" else y)[7] = -9999
+    scores = bz.scores.evaluate(bz.Recommended().fit(X[:400], y[:400], **QUIET), X[400:], y[400:])
+    assert scores["rmse"] < 0.6
+    assert 0.92 < scores["coverage"] < 0.98
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bnnzoo.DataWarning")
+def test_many_zeros_leave_the_mean_right():
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(400, 3))
+    y = (rng.random(400) < 0.3) * rng.gamma(4, np.exp(X[:, 0] / 2))
+    predicted = bz.Recommended().fit(X, y, **QUIET).predict(X)["mean"]
+    assert predicted.mean() == pytest.approx(np.mean(0.3 * 4 * np.exp(X[:, 0] / 2)), rel=0.2)
