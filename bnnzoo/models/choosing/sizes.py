@@ -9,7 +9,7 @@ from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.runtime.padding import padded_size
 
 CHAINS = 8
-GATES = (0.02, 0.3)
+GATES = (1.0, 0.1, 0.01)
 FREQUENCIES = ((), (2, 4, 8), (2, 4, 8, 16, 32, 64))
 WIDTH = 32
 RATE = 0.01
@@ -41,7 +41,7 @@ class Sizes:
         return [
             MLP((width, width), "silu", batch_size=batch, learning_rate=rate, periodic=each, gates=gates)
             for each in waves
-            for gates in GATES[::-1]
+            for gates in (GATES[1:] if each else GATES)
         ]
 
     def training_steps(self) -> int:

@@ -20,7 +20,7 @@ type Loss = Callable[[Any, Any], Any]
 
 _MOST_STEPS = 500  # in one compiled call
 _CHECKS = 60
-BEHIND = 0.0
+_BEHIND_GATES = 0.1  # of their penalty, on the squares of the weights behind them
 _VALIDATION_BATCH = 512
 _FEWEST_HELD, _MOST_PADDED = 1_024, 1 << 24  # rows, and cells
 
@@ -93,7 +93,7 @@ class Trainer:
         squares, absolute = schedule.decay * self._decayed, np.zeros(self._ends[-1])
         if schedule.lasso:
             absolute[: self._ends[0]] = schedule.lasso
-            squares[self._ends[0] : self._ends[1]] += BEHIND * schedule.lasso
+            squares[self._ends[0] : self._ends[1]] += _BEHIND_GATES * schedule.lasso
         return np.stack([squares, absolute]).astype(np.float32)
 
     def _mean_loss(self, state: tuple, data: Any, rows: np.ndarray) -> float:

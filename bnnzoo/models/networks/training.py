@@ -11,6 +11,7 @@ import numpy as np
 from bnnzoo.data.scaling import Scaling
 from bnnzoo.models.likelihoods.protocol import Likelihood, member
 from bnnzoo.models.networks import periodic
+from bnnzoo.models.networks.gates import openings
 from bnnzoo.models.networks.keras_features import trunk_of
 from bnnzoo.models.networks.layers import Layer
 from bnnzoo.models.networks.mlp import MLP
@@ -72,7 +73,8 @@ def train_and_score(
     with compiling():
         shape = MLP(network.hidden, network.activation, gates=1.0 if network.gates else None)
         trainer = build(shape, X.shape[1], task.outputs, likelihood, schedule.dropout)
-    start = _first_weights(network, X, member(likelihood, "baseline")(y, task.outputs), schedule.seed)
+    strength = _strengths(network, X, y, schedule.training)
+    start = _first_weights(network, X, strength, member(likelihood, "baseline")(y, task.outputs), schedule.seed)
     trained, _, loss = trainer.train(start, X, y, schedule, progress)
     if network.gates:
         gates, first, *later = trained
@@ -123,11 +125,20 @@ def _mlp_trainer(network: MLP, inputs: int, outputs: int, likelihood: Likelihood
         return trainer_for(network.keras_model(inputs, outputs, dropout=dropout), member(likelihood, "loss"))
 
 
-def _first_weights(network: MLP, X: np.ndarray, baseline: np.ndarray, seed: int) -> list[np.ndarray]:
-    rng, start = np.random.default_rng(derive(seed, "start")), []
-    # A wave starts the fainter the faster it is, so that a smooth function is learned first.
+def _strengths(network: MLP, X: np.ndarray, y: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """Each column's share in the start. A wave is the fainter the faster it is, so smooth shapes come first."""
     frequency = periodic.column_frequencies(X.shape[1], network.periodic)
     strength = np.where(frequency > 0, _WAVE_STRENGTH / np.sqrt(np.maximum(frequency, 1)), 1.0)
+    if not network.gates:
+        return strength
+    inputs = np.count_nonzero(frequency == 0)
+    return strength * np.resize(openings(X[training, :inputs], y[training]), len(strength))
+
+
+def _first_weights(
+    network: MLP, X: np.ndarray, strength: np.ndarray, baseline: np.ndarray, seed: int
+) -> list[np.ndarray]:
+    rng, start = np.random.default_rng(derive(seed, "start")), []
     for depth, shape in enumerate(itertools.pairwise((X.shape[1], *network.hidden, len(baseline)))):
         if network.training == "thesis":
             start += [rng.uniform(-1, 1, shape) * np.sqrt(6 / sum(shape)), np.zeros(shape[1])]
