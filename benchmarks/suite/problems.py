@@ -41,7 +41,9 @@ def product(x: np.ndarray) -> np.ndarray:
 def friedman(x: np.ndarray) -> np.ndarray:
     """Friedman's first function, for inputs of about unit SD."""
     u = x / np.sqrt(12) + 0.5
-    return (10 * np.sin(np.pi * u[:, 0] * u[:, 1]) + 20 * (u[:, 2] - 0.5) ** 2 + 10 * u[:, 3] + 5 * u[:, 4]) / 3
+    return (
+        10 * np.sin(np.pi * u[:, 0] * u[:, 1]) + 20 * (u[:, 2] - 0.5) ** 2 + 10 * u[:, 3] + 5 * u[:, 4]
+    ) / 3
 
 
 def steps(x: np.ndarray) -> np.ndarray:

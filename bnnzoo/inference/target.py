@@ -17,7 +17,7 @@ type ScaleLaw = Literal["fixed", "spike-and-slab", "exponential"]
 
 
 @dataclass(frozen=True)
-class SpikeSlabForm:
+class Mixture:
     """The variables in `names` have the prior `inclusion N(0, slab²) + (1 − inclusion) N(0, spike²)`."""
 
     names: tuple[str, ...]
@@ -124,7 +124,7 @@ class Target:
     rows: tuple[str, ...] = ()
     spread: Mapping[str, float] = field(default_factory=dict)
     held: tuple[str, ...] = ()
-    mixture: SpikeSlabForm | None = None
+    mixture: Mixture | None = None
     reduced: Callable[[], Target] | None = None
     rough: str | None = None
     multimodal: bool = False

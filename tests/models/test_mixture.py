@@ -50,7 +50,9 @@ def test_a_trained_mixture_comes_near_the_true_density_of_two_modes():
 
     def score(likelihood):
         model = bz.DeepEnsemble(bz.MLP((16,), "silu"), members=2, likelihood=likelihood)
-        return model.fit(x[:1_000], y[:1_000], seed=1, progress=False).log_density(x[1_000:], y[1_000:]).mean()
+        return (
+            model.fit(x[:1_000], y[:1_000], seed=1, progress=False).log_density(x[1_000:], y[1_000:]).mean()
+        )
 
     assert best - 0.1 < score(MIXTURE) < best + 0.05
     assert score(bz.likelihoods.Gaussian()) < best - 0.8

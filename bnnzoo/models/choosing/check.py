@@ -58,7 +58,12 @@ class HeldBack:
 
 
 def run_held_back(
-    model: Model, design: Design, starts: Sequence[Start], held: Sequence[np.ndarray], backend: MCLMC, seed: int
+    model: Model,
+    design: Design,
+    starts: Sequence[Start],
+    held: Sequence[np.ndarray],
+    backend: MCLMC,
+    seed: int,
 ) -> tuple[HeldBack, list[Start]]:
     """Run each start's chain without the fold that its training did not see, and score it on that fold.
 

@@ -78,7 +78,9 @@ def make_target(
     if design.padded and ours:
         filled = data | padded_rows(design, task)
         padded = replace(target, build=partial(build_model, design, prior, filled), data=filled, opened=None)
-        return replace(target, reduced=lambda: replace(padded, rows=(*target.rows, "counted"), counted="counted"))
+        return replace(
+            target, reduced=lambda: replace(padded, rows=(*target.rows, "counted"), counted="counted")
+        )
     if type(architecture) is DenseNetwork and ours and (mixture := hints.scale_mixture(blocks)):
         *_, weights, intercept = mixture.scales
         noise = likelihood.noise if isinstance(likelihood, Gaussian) else None

@@ -76,7 +76,9 @@ class Mixture(BaseLikelihood):
         level = pm.Normal("noise_level", 0.0, 3.0)
         variations = [pm.HalfNormal(name, 1.0) for name in ("noise_variation", "shape_variation")]
         given, signature = (link, level, *variations, units.spread, units.rounding), "(k),(),(),(),(),()->()"
-        return pm.CustomDist("y", *given, logp=logp, random=random, signature=signature, observed=y, dims="obs")
+        return pm.CustomDist(
+            "y", *given, logp=logp, random=random, signature=signature, observed=y, dims="obs"
+        )
 
     def distribution(self, link: np.ndarray, parameters: Parameters, units: Units) -> "MixtureLaw":
         scalars = (*(parameters[name] for name in _PARAMETERS), units.spread, units.rounding)
@@ -85,7 +87,9 @@ class Mixture(BaseLikelihood):
     def loss(self, link: Any, y: Any) -> Any:
         from keras import ops
 
-        return -_log_density(ops, self._components(ops, ops.transpose(link), *_PARAMETERS.values(), 1.0, 0.0), y)
+        return -_log_density(
+            ops, self._components(ops, ops.transpose(link), *_PARAMETERS.values(), 1.0, 0.0), y
+        )
 
     def estimate(self, residuals: np.ndarray, units: Units) -> dict[str, float]:
         return dict(_PARAMETERS)
@@ -139,7 +143,9 @@ class MixtureLaw:
     def cdf(self, y: np.ndarray) -> np.ndarray:
         angle = np.arctan((y - self.parts.mean) / self.parts.tail / math.sqrt(_TAIL_DEGREES))
         tail = 0.5 + (angle + np.sin(2 * angle) / 2) / math.pi
-        return self._average(special.ndtr((y - self.parts.centres) / self.parts.deviations)) + _TAIL_SHARE * tail
+        return (
+            self._average(special.ndtr((y - self.parts.centres) / self.parts.deviations)) + _TAIL_SHARE * tail
+        )
 
     def ppf(self, u: np.ndarray) -> np.ndarray:
         # Cantelli's inequality bounds the quantile.

@@ -74,7 +74,9 @@ def train_and_score(
         shape = MLP(network.hidden, network.activation, gates=1.0 if network.gates else None)
         trainer = build(shape, X.shape[1], task.outputs, likelihood, schedule.dropout)
     strength = _strengths(network, X, y, schedule.training)
-    start = _first_weights(network, X, strength, member(likelihood, "baseline")(y, task.outputs), schedule.seed)
+    start = _first_weights(
+        network, X, strength, member(likelihood, "baseline")(y, task.outputs), schedule.seed
+    )
     trained, _, loss = trainer.train(start, X, y, schedule, progress)
     if network.gates:
         gates, first, *later = trained

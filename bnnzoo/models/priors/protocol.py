@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bnnzoo.inference.target import ScaleMixture, SpikeSlabForm
+from bnnzoo.inference.target import Mixture, ScaleMixture
 from bnnzoo.runtime.spec import Spec
 
 
@@ -66,6 +66,6 @@ class BuiltinPrior(Spec):
         """The free variables that the blocks are proportional to, if they are scale mixtures of Gaussians."""
         return None
 
-    def mixture(self, names: tuple[str, ...]) -> SpikeSlabForm | None:
+    def mixture(self, names: tuple[str, ...]) -> Mixture | None:
         """The prior's form, if it is a fixed spike-and-slab."""
         return None
