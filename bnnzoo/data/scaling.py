@@ -5,17 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-_CENTRAL_RANGE = 3.29  # from 5% to 95% of a standard normal
-_LINEAR_UP_TO = 3.0
-
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """The map `z = (values − centre) / scale`, column by column. `squash` goes on to `3 asinh(z / 3)`."""
+    """The map `(values − centre) / scale`, column by column."""
 
     centre: np.ndarray
     scale: np.ndarray
-    squash: bool = False
 
     @classmethod
     def of(cls, values: np.ndarray, enabled: bool = True) -> Self:
@@ -29,27 +25,12 @@ class Scaling:
         extent = np.where(constant, 1.0, np.ptp(values, axis=0))
         return cls(centre, np.where(constant, 1.0, extent * ((values - centre) / extent).std(0)))
 
-    @classmethod
-    def robust(cls, values: np.ndarray, squash: bool = False) -> Self:
-        """The median, and the 5% to 95% range over 3.29, which for Gaussian values is their SD.
-
-        Where that range is empty, the scale is the median distance of the values that are off the centre.
-        """
-        low, centre, high = np.quantile(values, (0.05, 0.5, 0.95), axis=0)
-        distances = np.ma.masked_equal(np.abs(values - centre), 0)
-        rare = np.ma.filled(np.ma.median(distances, axis=0), 1.0)
-        return cls(np.asarray(centre), np.where(high > low, (high - low) / _CENTRAL_RANGE, rare), squash)
-
     def apply(self, values: np.ndarray) -> np.ndarray:
         """To the model's units. Values that need no change keep their type."""
-        if self.squash:
-            return _LINEAR_UP_TO * np.arcsinh((values - self.centre) / self.scale / _LINEAR_UP_TO)
         if not self.centre.any() and np.all(self.scale == 1):
             return values
         return (values - self.centre) / self.scale
 
     def undo(self, values: Any) -> Any:
         """Back to the user's units."""
-        if self.squash:
-            values = _LINEAR_UP_TO * np.sinh(values / _LINEAR_UP_TO)
         return self.centre + self.scale * values

@@ -15,6 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from bnnzoo.data.encoder import Encoder
+from bnnzoo.data.robust import RobustScaling
 from bnnzoo.data.scaling import Scaling
 from bnnzoo.data.target import Labels
 from bnnzoo.evaluation.diagnostics import Diagnostics
@@ -177,6 +178,7 @@ def _arrays(archive: zipfile.ZipFile, name: str) -> dict[str, np.ndarray]:
 def _rows(archive: zipfile.ZipFile, stored: dict[str, Any], own: Mapping[str, Any]) -> Rows:
     arrays = _arrays(archive, "rows.npz")
     labels = stored["labels"] and Labels.from_dict(stored["labels"])
+    plain = arrays["x_centre"], arrays["x_scale"]
     return Rows(
         arrays["X"],
         labels.values[arrays["y"]] if labels else arrays["y"],
@@ -185,7 +187,7 @@ def _rows(archive: zipfile.ZipFile, stored: dict[str, Any], own: Mapping[str, An
         labels,
         _specification(stored["likelihood"], own),
         stored["guessed"],
-        Scaling(arrays["x_centre"], arrays["x_scale"], stored.get("squash", False)),
+        RobustScaling(*plain, arrays["x_anchor"], arrays["x_rate"]) if "x_rate" in arrays else Scaling(*plain),
         Scaling(arrays["y_centre"], arrays["y_scale"]),
         Units(*stored["units"]),
     )

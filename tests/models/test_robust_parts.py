@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bnnzoo as bz
-from bnnzoo.data.scaling import Scaling
+from bnnzoo.data.robust import RobustScaling
 from bnnzoo.inference.functions import LogDensity
 from bnnzoo.models.prepared import Prepared
 from bnnzoo.runtime.padding import padded_size
@@ -29,14 +29,24 @@ def error(fit, X, truth):
 def test_robust_scaling_ignores_a_wild_cell_and_can_be_undone(wild, unit):
     values = X * unit
     values[0, 0] = wild * unit
-    scaling = Scaling.robust(values, squash=True)
+    scaling = RobustScaling.fitted(values)
     np.testing.assert_allclose(scaling.scale, unit, rtol=0.1)
     np.testing.assert_allclose(scaling.undo(scaling.apply(values)), values, rtol=1e-9, atol=1e-12 * unit)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_long_tail_on_either_side_is_drawn_in_and_a_symmetric_column_is_not_bent(sign):
+    values = np.column_stack([sign * np.exp(1.5 * X[:, 0]), X[:, 1]])
+    scaling = RobustScaling.fitted(values)
+    assert sign * np.corrcoef(scaling.apply(values)[:, 0], X[:, 0])[0, 1] > 0.98
+    assert sign * np.corrcoef(values[:, 0], X[:, 0])[0, 1] < 0.7
+    assert scaling.rate[1] == 0
+    np.testing.assert_allclose(scaling.undo(scaling.apply(values)), values, atol=1e-9)
+
+
 def test_a_rare_indicator_and_a_constant_keep_a_scale():
     values = np.column_stack([7.0 * (np.arange(200) < 3), np.ones(200)])
-    assert Scaling.robust(values).scale.tolist() == [7, 1]
+    assert RobustScaling.fitted(values).scale.tolist() == [7, 1]
 
 
 def test_one_wild_input_spoils_plain_scaling_and_not_robust():

@@ -51,7 +51,7 @@ def _write_arrays(archive: zipfile.ZipFile, name: str, arrays: dict[str, Any]) -
 def _write_rows(archive: zipfile.ZipFile, rows: Rows) -> dict[str, Any]:
     arrays = {"X": rows.X, "y": rows.response(rows.y) if rows.labels else rows.y}
     for axis, scaling in (("x", rows.x_scaling), ("y", rows.y_scaling)):
-        arrays |= {f"{axis}_centre": scaling.centre, f"{axis}_scale": scaling.scale}
+        arrays |= {f"{axis}_{name}": values for name, values in vars(scaling).items()}
     _write_arrays(archive, "rows.npz", arrays)
     return {
         "target": rows.target,
@@ -59,7 +59,6 @@ def _write_rows(archive: zipfile.ZipFile, rows: Rows) -> dict[str, Any]:
         "labels": rows.labels.to_dict() if rows.labels else None,
         "likelihood": to_json(rows.likelihood, "likelihood"),
         "guessed": rows.guessed,
-        "squash": rows.x_scaling.squash,
         "units": astuple(rows.units),
     }
 

@@ -1,6 +1,6 @@
 """Scoring the chains on the rows that were held back from them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy import stats
 
 from bnnzoo.data.encoder import Encoded
 from bnnzoo.inference.mclmc import MCLMC
-from bnnzoo.models.choosing.linear import linear_losses
+from bnnzoo.models.choosing.yardsticks import LINEAR, TREES, yardstick_losses
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.starts import Start
 from bnnzoo.models.model import Model
@@ -17,17 +17,18 @@ from bnnzoo.models.prepared import Prepared
 from bnnzoo.runtime.seeds import derive
 
 _LOWEST, _HIGHEST = 0.92, 0.985  # coverage that is near enough to 95%
-_FALSE_ALARM = 0.025
-_WORSE = 1.1  # the ratio of losses beyond which a linear model's lead matters
+_FALSE_ALARM = 0.025  # for each doubt
+_WORSE = 1.1  # the ratio of errors beyond which a yardstick's lead matters
+_INSTEAD = {LINEAR: "LastLayer(None) fits one.", TREES: "The function may have jumps. Raise effort."}
 
 
 @dataclass(frozen=True, eq=False)
 class HeldBack:
-    """For each held-back row: its PIT, and the loss of the chains and of a linear model."""
+    """For each held-back row: its PIT, the chains' loss, and each yardstick's."""
 
     pit: np.ndarray
     losses: np.ndarray
-    linear: np.ndarray
+    yardsticks: Mapping[str, np.ndarray]
     classes: bool
 
     @property
@@ -36,25 +37,32 @@ class HeldBack:
         return float(np.mean(np.abs(self.pit - 0.5) < 0.475))
 
     def __str__(self) -> str:
-        name, power = ("log loss", 1.0) if self.classes else ("RMSE", 0.5)
-        ours, linear = (losses.mean() ** power for losses in (self.losses, self.linear))
+        others = " and ".join(f"{self._error(each):.3g} for {name}" for name, each in self.yardsticks.items())
+        measure = "log loss" if self.classes else "RMSE"
         return (
-            f"On {len(self.pit):,} held-back rows, 95% intervals covered {self.coverage:.1%}, "
-            f"and the {name} was {ours:.3g} against a linear model's {linear:.3g}."
+            f"On {len(self.pit):,} held-back rows, 95% intervals covered {self.coverage:.1%}. "
+            f"The {measure} was {self._error(self.losses):.3g}, against {others}."
         )
 
     def doubts(self) -> list[str]:
         """A sentence for each fault that is beyond chance."""
         rows, found = len(self.pit), []
-        covered, lead = round(self.coverage * rows), self.losses - self.linear
+        covered = round(self.coverage * rows)
         if stats.binom.cdf(covered, rows, _LOWEST) < _FALSE_ALARM:
             found.append("The intervals are too narrow. Raise effort, and check them on rows of your own.")
         if stats.binom.sf(covered - 1, rows, _HIGHEST) < _FALSE_ALARM:
             found.append("The intervals are too wide. Raise effort, and check them on rows of your own.")
-        beyond_chance = lead.mean() > stats.t.isf(_FALSE_ALARM, rows - 1) * stats.sem(lead)
-        if beyond_chance and self.losses.mean() > _WORSE * self.linear.mean():
-            found.append("A linear model predicts better. LastLayer(None) fits one.")
-        return found
+        better = [name for name, losses in self.yardsticks.items() if self._beaten_by(losses)]
+        return found + [f"{name.capitalize()} did better. {_INSTEAD[name]}" for name in better]
+
+    def _error(self, losses: np.ndarray) -> float:
+        return float(losses.mean() if self.classes else np.sqrt(losses.mean()))
+
+    def _beaten_by(self, losses: np.ndarray) -> bool:
+        lead = self.losses - losses
+        if len(lead) < 2 or self._error(self.losses) <= _WORSE * self._error(losses):
+            return False
+        return bool(lead.mean() > stats.t.isf(_FALSE_ALARM, len(lead) - 1) * stats.sem(lead))
 
 
 def run_held_back(
@@ -75,10 +83,12 @@ def run_held_back(
         prepared = Prepared(model, part, seed, {}, starts=own)
         fit = prepared.infer_quietly(replace(backend, chains=len(own)), derive(seed, "check", index), False)
         X, y = rows.X[fold].view(Encoded), rows.y[fold]
-        scores.append([fit.pit(X, y), _losses(fit, X, y), linear_losses(part, fold)])
+        scores.append([fit.pit(X, y), _losses(fit, X, y)])
         ends += [_end(fit, chain, start) for chain, start in enumerate(own)]
-    pit, losses, linear = np.hstack(scores)
-    return HeldBack(pit, losses, linear, bool(rows.labels)), ends
+    pit, losses = np.hstack(scores)
+    by_fold = [yardstick_losses(rows, fold) for fold in held]
+    yardsticks = {name: np.concatenate([each[name] for each in by_fold]) for name in by_fold[0]}
+    return HeldBack(pit, losses, yardsticks, bool(rows.labels)), ends
 
 
 def _losses(fit: Posterior, X: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from bnnzoo.runtime.threads import parallel_map
 
 FOLDS = 4
 _PARTS, _MOST_IN_FOLD = 10, 1_000
+_CHECKS = 16
 _TRIAL_SHARE = 0.35  # of a member's training steps
 
 
@@ -37,7 +38,7 @@ def best_network(rows: Rows, sizes: Sizes, held: Sequence[np.ndarray], seed: int
     def loss(network: MLP) -> float:
         return float(np.mean([loss for _, loss in _train(rows, network, held, steps, own)]))
 
-    return min(sizes.networks(), key=loss)
+    return min(sizes.networks(), key=loss) if len(sizes.networks()) > 1 else sizes.networks()[0]
 
 
 def starts(rows: Rows, network: MLP, sizes: Sizes, held: Sequence[np.ndarray], seed: int) -> list[Start]:
@@ -56,7 +57,8 @@ def _train(
     def one(index: int) -> tuple[Start, float]:
         own, fold = derive(seed, index), held[index]
         schedule = task.schedule(network, own)
-        schedule = replace(schedule, training=np.setdiff1d(design.used, fold), validation=fold, steps=steps)
+        schedule = replace(schedule, training=np.setdiff1d(design.used, fold), validation=fold)
+        schedule = replace(schedule, steps=steps, checks=_CHECKS)
         layers, loss = train_and_score(network, _unrounded(task, design, own), schedule, False)
         residuals = task.y[fold] - forward(task.X[fold], layers, network.activations)[:, 0]
         parameters = member(task.likelihood, "estimate")(residuals, rows.units)

@@ -9,8 +9,8 @@ from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.runtime.padding import padded_size
 
 CHAINS = 8
-GATES = (1.0, 0.1, 0.01)
-FREQUENCIES = ((), (2, 4, 8), (2, 4, 8, 16, 32, 64))
+CANDIDATES = ((0, 1.0), (0, 0.1), (0, 0.01), (3, 0.1), (6, 0.1), (6, 0.01))
+DEPTH = 2
 WIDTH = 32
 RATE = 0.01
 STEPS = 3000
@@ -35,13 +35,12 @@ class Sizes:
         """The candidates, from the simplest on."""
         width = WIDTH * int(np.clip(round(self._growth**0.375), 1, 4))
         batch = 64 * int(np.clip(round(self._growth**0.375), 1, 4))
-        waves = [each for each in FREQUENCIES if self.inputs * (1 + 2 * len(each)) <= _MOST_FEATURES]
-        waves = waves if waves and self.rows >= _FEWEST_FOR_WAVES else [()]
+        most = (_MOST_FEATURES / self.inputs - 1) / 2 if self.rows >= _FEWEST_FOR_WAVES else 0
         rate = RATE * (WIDTH / width) ** 0.5
         return [
-            MLP((width, width), "silu", batch_size=batch, learning_rate=rate, periodic=each, gates=gates)
-            for each in waves
-            for gates in (GATES[1:] if each else GATES)
+            MLP((width,) * DEPTH, "silu", batch_size=batch, learning_rate=rate, periodic=[2.0**(k+1) for k in range(each)], gates=gates)
+            for each, gates in CANDIDATES
+            if each <= max(most, 0)
         ]
 
     def training_steps(self) -> int:

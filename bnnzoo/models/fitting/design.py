@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bnnzoo.data.robust import RobustScaling
 from bnnzoo.models.fitting.architecture import Architecture, Weights
 from bnnzoo.models.fitting.dense import Linear
 from bnnzoo.models.fitting.rows import Rows
@@ -68,7 +69,7 @@ class Design:
         """The rows that are fitted, as the architecture sees them."""
         rows = self.rows
         X, y = self.features(rows.X[self.used]), rows.response(rows.y)[self.used]
-        return TrainingSet(X, y, rows.likelihood, rows.outputs, scaled=rows.x_scaling.squash)
+        return TrainingSet(X, y, rows.likelihood, rows.outputs, isinstance(rows.x_scaling, RobustScaling))
 
     def coords(self) -> dict[str, list[Any]]:
         """Labels for the weights' dimensions."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from bnnzoo.data.dataset import encode
 from bnnzoo.data.encoder import Encoder
+from bnnzoo.data.robust import RobustScaling, by_quantiles
 from bnnzoo.data.scaling import Scaling
 from bnnzoo.data.target import Labels, as_counts, as_numbers, as_series, note_coded_classes
 from bnnzoo.models.likelihoods.bernoulli import Bernoulli
@@ -122,14 +123,14 @@ def read_rows(
     table = keras != "trained" and data.X.ndim == 2 and data.X.dtype.kind == "f"
     y_scaling, units, robust = Scaling.of(values, False), Units(), standardize == "robust"
     if task == "real":
-        own = Scaling.robust(values) if robust else Scaling.of(values)
+        own = by_quantiles(values) if robust else Scaling.of(values)
         y_scaling = own if standardize else y_scaling
         unit = float(y_scaling.scale)
         spike = _SPIKE * float(own.scale) if robust and _has_spike(values) else 0.0
         units = Units(unit, float(own.scale) / unit, max(_rounding(values), spike) / unit)
     x_scaling = Scaling.of(data.X, bool(standardize) and table)
     if robust and table:
-        x_scaling = Scaling.robust(data.X, squash=True)
+        x_scaling = RobustScaling.fitted(data.X)
     guessed = likelihood is None
     return Rows(
         data.X, values, data.target, data.encoder, labels, chosen, guessed, x_scaling, y_scaling, units

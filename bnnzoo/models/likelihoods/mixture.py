@@ -158,7 +158,7 @@ class MixtureLaw:
         return high
 
     def from_uniform(self, u: np.ndarray) -> np.ndarray:
-        """A y with this law if u is uniform, as `ppf` gives but far sooner. Each component has a slice of u."""
+        """A y with this law if u is uniform, far sooner than by `ppf`. Each component has a slice of u."""
         parts, edge = self.parts, _TAIL_SHARE
         noise, in_tail = np.zeros(np.shape(u)), u < edge
         noise[in_tail] = special.stdtrit(_TAIL_DEGREES, np.maximum(u[in_tail] / edge, 1e-12))

@@ -19,7 +19,6 @@ from bnnzoo.runtime.threads import checkpoint
 type Loss = Callable[[Any, Any], Any]
 
 _MOST_STEPS = 500  # in one compiled call
-_CHECKS = 60
 _BEHIND_GATES = 0.1  # of their penalty, on the squares of the weights behind them
 _VALIDATION_BATCH = 512
 _FEWEST_HELD, _MOST_PADDED = 1_024, 1 << 24  # rows, and cells
@@ -62,7 +61,7 @@ class Trainer:
         data = on_device((repeated(X, held), repeated(y.astype(np.float32), held)), x64=False)
         penalty = self._penalty(schedule)
         # Check often at first, when a small or noisy table is already at its best.
-        marks = np.unique(np.ceil(schedule.steps * np.linspace(0, 1, _CHECKS + 1)[1:] ** 2).astype(int))
+        marks = np.unique(np.ceil(schedule.steps * np.linspace(0, 1, schedule.checks + 1)[1:] ** 2).astype(int))
         batches = schedule.batches()
         best, lowest, done = state, np.inf, 0
         with bar(schedule.steps, "Training", progress) as shown:

@@ -49,6 +49,8 @@ class Schedule:
         The chance that a hidden unit of an `MLP` is dropped.
     lasso
         The weight of the penalty `Σ |g|` on the input gates, which are then the first variable.
+    checks
+        How often the validation rows are scored.
     """
 
     training: np.ndarray
@@ -61,6 +63,7 @@ class Schedule:
     seed: int
     dropout: float = 0.0
     lasso: float = 0.0
+    checks: int = 60
 
     @property
     def passes(self) -> float:

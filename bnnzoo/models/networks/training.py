@@ -128,7 +128,7 @@ def _mlp_trainer(network: MLP, inputs: int, outputs: int, likelihood: Likelihood
 
 
 def _strengths(network: MLP, X: np.ndarray, y: np.ndarray, training: np.ndarray) -> np.ndarray:
-    """Each column's share in the start. A wave is the fainter the faster it is, so smooth shapes come first."""
+    """Each column's share in the start. Faster waves are fainter, so smooth shapes come first."""
     frequency = periodic.column_frequencies(X.shape[1], network.periodic)
     strength = np.where(frequency > 0, _WAVE_STRENGTH / np.sqrt(np.maximum(frequency, 1)), 1.0)
     if not network.gates:
