@@ -138,6 +138,13 @@ class Prepared(PreparedModel):
         self, inference: Backend | None, seed: int, progress: bool, monitor: Monitor | None = None
     ) -> Posterior:
         """`infer` without the warning, for a caller that reports the diagnostics itself."""
+        with one_blas_thread():
+            return judged(self.unjudged(inference, seed, progress, monitor))
+
+    def unjudged(
+        self, inference: Backend | None, seed: int, progress: bool, monitor: Monitor | None = None
+    ) -> Posterior:
+        """`infer` without the diagnostics, for draws that no user will see."""
         inference = NUTS() if inference is None else inference
         check_backend(inference)
         check_size(inference, self._design.size)
@@ -162,7 +169,7 @@ class Prepared(PreparedModel):
             frame = pd.DataFrame.from_dict(history, orient="index").rename_axis("epoch") if history else None
             posterior = self._posterior(tree, seed, watch.seconds, frame)
             posterior._kernel = inference if isinstance(inference, Kernel) else None
-            return judged(posterior)
+            return posterior
 
     def posterior(self, idata: xr.DataTree) -> Posterior:
         """Draws that were made elsewhere from `pymc_model`, as a `Posterior`."""

@@ -7,7 +7,7 @@ import numpy as np
 _FEWEST = 64
 
 
-def padded_size(rows: int, ratio: float = 1.5) -> int:
+def padded_size(rows: int, ratio: float = 4 / 3) -> int:
     """The least of 64, 64 × ratio, 64 × ratio², ... that holds this many rows, as a multiple of 16."""
     steps = max(math.ceil(math.log(rows / _FEWEST, ratio) - 1e-9), 0)
     return 16 * math.ceil(_FEWEST * ratio**steps / 16)

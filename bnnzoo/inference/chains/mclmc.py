@@ -81,7 +81,9 @@ class MCLMCEngine(Engine):
         return moved, Tally(2 * thin)
 
     def first_step(self, size: int, curved: bool) -> float:
-        return 0.25 * np.sqrt(size) if curved else 0.01
+        if curved:
+            return 0.25 * np.sqrt(size)
+        return 0.5 if self.ensemble else 0.01  # an ensemble's chains are short, and steps shrink fastest
 
     def step_cost(self) -> float:
         return 2.0

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import stats
@@ -15,6 +16,7 @@ from bnnzoo.models.model import Model
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.prepared import Prepared
 from bnnzoo.runtime.seeds import derive
+from bnnzoo.runtime.threads import parallel_map
 
 _LOWEST, _HIGHEST = 0.92, 0.985  # coverage that is near enough to 95%
 _FALSE_ALARM = 0.025  # for each doubt
@@ -81,12 +83,12 @@ def run_held_back(
     for index, fold in enumerate(held):
         own, part = starts[index :: len(held)], replace(design, used=np.setdiff1d(design.used, fold))
         prepared = Prepared(model, part, seed, {}, starts=own)
-        fit = prepared.infer_quietly(replace(backend, chains=len(own)), derive(seed, "check", index), False)
+        fit = prepared.unjudged(replace(backend, chains=len(own)), derive(seed, "check", index), False)
         X, y = rows.X[fold].view(Encoded), rows.y[fold]
         scores.append([fit.pit(X, y), _losses(fit, X, y)])
         ends += [_end(fit, chain, start) for chain, start in enumerate(own)]
     pit, losses = np.hstack(scores)
-    by_fold = [yardstick_losses(rows, fold) for fold in held]
+    by_fold = parallel_map(partial(yardstick_losses, rows), held)
     yardsticks = {name: np.concatenate([each[name] for each in by_fold]) for name in by_fold[0]}
     return HeldBack(pit, losses, yardsticks, bool(rows.labels)), ends
 

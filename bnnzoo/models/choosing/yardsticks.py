@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
+from threadpoolctl import threadpool_limits
 
 from bnnzoo.data.scaling import Scaling
 from bnnzoo.models.fitting.rows import Rows
@@ -13,9 +14,10 @@ from bnnzoo.models.fitting.rows import Rows
 LINEAR, TREES = "a linear model", "boosted trees"
 _PENALTIES = np.logspace(-3, 4, 8)
 _LEAST_PROBABILITY = 1e-6
-_TREES = {"max_iter": 50, "learning_rate": 0.2, "early_stopping": False, "random_state": 0}
+_TREES = {"max_iter": 40, "learning_rate": 0.2, "early_stopping": False, "random_state": 0}
 
 
+@threadpool_limits.wrap(1, "openmp")
 def yardstick_losses(rows: Rows, fold: np.ndarray) -> dict[str, np.ndarray]:
     """Each model's squared error or log loss at the rows of `fold`, after a fit to the others."""
     X, y = Scaling.of(rows.X).apply(rows.X), rows.response(rows.y) if rows.labels else rows.y

@@ -1,6 +1,7 @@
 """The likelihood for a y of any shape: a mixture of Gaussians, with heavy tails."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -67,10 +68,10 @@ class Mixture(BaseLikelihood):
         import pytensor.tensor as pt
 
         def logp(value: Any, outputs: Any, *scalars: Any) -> Any:
-            return _log_density(pt, self._components(pt, outputs.T, *scalars), value)
+            return _log_density(pt, self._components(pt, self._picked(pt.dot, outputs), *scalars), value)
 
         def random(outputs: np.ndarray, *scalars: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
-            law = MixtureLaw(self._components(_NUMPY, np.moveaxis(outputs, -1, 0), *scalars))
+            law = MixtureLaw(self._components(_NUMPY, self._split(np.moveaxis(outputs, -1, 0)), *scalars))
             return law.rvs(law.mean().shape, rng)
 
         level = pm.Normal("noise_level", 0.0, 3.0)
@@ -82,29 +83,35 @@ class Mixture(BaseLikelihood):
 
     def distribution(self, link: np.ndarray, parameters: Parameters, units: Units) -> "MixtureLaw":
         scalars = (*(parameters[name] for name in _PARAMETERS), units.spread, units.rounding)
-        return MixtureLaw(self._components(_NUMPY, np.moveaxis(link, -1, 0), *scalars))
+        return MixtureLaw(self._components(_NUMPY, self._split(np.moveaxis(link, -1, 0)), *scalars))
 
     def loss(self, link: Any, y: Any) -> Any:
         from keras import ops
 
         return -_log_density(
-            ops, self._components(ops, ops.transpose(link), *_PARAMETERS.values(), 1.0, 0.0), y
+            ops, self._components(ops, self._picked(ops.matmul, link), *_PARAMETERS.values(), 1.0, 0.0), y
         )
 
     def estimate(self, residuals: np.ndarray, units: Units) -> dict[str, float]:
         return dict(_PARAMETERS)
 
-    def _components(self, xp: Any, outputs: Any, *scalars: Any) -> _Components:
-        """From the outputs: the mean, the noise, and the Gaussians' shifts, log widths and log odds.
+    def _split(self, outputs: np.ndarray) -> list[np.ndarray]:
+        """Along the first axis: the mean, the noise, and the Gaussians' shifts, log widths and log odds."""
+        return [outputs[0], outputs[1], *np.split(outputs[2:], 3)]
+
+    def _picked(self, dot: Callable[[Any, Any], Any], link: Any) -> list[Any]:
+        """`_split` for a link of shape (rows, outputs), as products. The gradient of slices is far slower."""
+        return [dot(each, link.T) for each in self._split(np.eye(self.outputs(0), dtype=np.float32))]
+
+    def _components(self, xp: Any, outputs: Sequence[Any], *scalars: Any) -> _Components:
+        """From the parts that `_split` gives.
 
         Shifts and widths are in units of the noise, so zeros there give one Gaussian at any level of noise.
         Arrays over the components compile to code that is 20 times as fast as a term for each.
         """
-        (level, noise_variation, shape_variation, spread, rounding), count = scalars, self.components
+        level, noise_variation, shape_variation, spread, rounding = scalars
         unit = spread * (xp.softplus(level + noise_variation * outputs[1]) + _FLOOR)
-        shifts, log_widths, log_odds = (
-            shape_variation * outputs[first : first + count] for first in range(2, 3 * count + 2, count)
-        )
+        shifts, log_widths, log_odds = (shape_variation * each for each in outputs[2:])
         widths, odds = (xp.exp(_REACH * xp.tanh(logs / _REACH)) for logs in (log_widths, log_odds))
         weights = odds / xp.sum(odds, axis=0)
         centres = outputs[0] + unit * (shifts - xp.sum(weights * shifts, axis=0))
