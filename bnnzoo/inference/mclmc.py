@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from bnnzoo.inference.core.result import Kind, Report
 
 _TUNING_THIN = 10
+_FEWEST_CHANGES = 30
 _ARRIVING = 0.01  # the energy variance with which a network's chains leave their starts
 _ONE_MODE = {"draws": 1_000, "tune": 2_000, "thin": 10, "energy_variance": 1e-4}
 _ENSEMBLE = {"draws": 250, "tune": 4_000, "thin": 20, "energy_variance": 0.1}
@@ -140,8 +141,10 @@ class MCLMC(EngineBackend):
         chains.thin = self.thin or 1
 
     def _tune_steps(self, chains: WhitenedChains, bar: tqdm) -> None:
-        network, draws = chains.density.target.multimodal, -(-(self.tune or 0) // _TUNING_THIN)
-        chains.thin, aim = _TUNING_THIN, chains.aim
+        network, steps, thin = chains.density.target.multimodal, self.tune or 0, _TUNING_THIN
+        if self.ensemble:  # its tuning may be short, and the step size changes once a draw
+            thin = min(max(steps // _FEWEST_CHANGES, 1), thin)
+        chains.thin, aim, draws = thin, chains.aim, -(-steps // thin)
         if network and not self.ensemble:  # long steps get there sooner, but they heat the posterior
             chains.aim, chains.thin, draws = max(aim, _ARRIVING), _TUNING_THIN // 2, 2 * draws
             with chains.density.meter.share(1 / 3):

@@ -18,7 +18,7 @@ from bnnzoo.models.prepared import Prepared
 from bnnzoo.runtime.seeds import derive
 from bnnzoo.runtime.threads import parallel_map
 
-_LOWEST, _HIGHEST = 0.92, 0.985  # coverage that is near enough to 95%
+_LOWEST, _HIGHEST = 0.90, 0.985  # near enough to 95%, since a fold's two chains cover less than all eight
 _FALSE_ALARM = 0.025  # for each doubt
 _WORSE = 1.1  # the ratio of errors beyond which a yardstick's lead matters
 _INSTEAD = {LINEAR: "LastLayer(None) fits one.", TREES: "The function may have jumps. Raise effort."}

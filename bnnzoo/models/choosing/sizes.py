@@ -1,6 +1,6 @@
 """How large a network to fit, and for how long. Each size changes by small steps with the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,16 +9,15 @@ from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.runtime.padding import padded_size
 
 CHAINS = 8
-CANDIDATES = ((0, 1.0), (0, 0.1), (0, 0.01), (3, 0.1), (6, 0.1), (6, 0.01))
-DEPTH = 2
-WIDTH = 32
-RATE = 0.01
-STEPS = 3000
-WORK = 6.0
-ENERGY = 0.05
+_FREQUENCIES = (2, 4, 8, 16, 32, 64)
+_PLAIN_GATES, _WAVE_GATES = (1.0, 0.1), (1.0, 0.3, 0.05)
 _MOST_FEATURES = 400
 _FEWEST_FOR_WAVES = 100
-_MOST_STEPS, _FEWEST_STEPS = 8_000, 30
+_RATE = 0.015
+_TRAINING_STEPS = 3_000  # up to 1,000 rows
+_WORK = 4.5  # for the chains up to 1,000 rows, in the units of `_gradient_work`
+_ENERGY = 0.15  # the energy variance of a step, over all weights. Far more would heat the posterior.
+_MOST_STEPS, _FEWEST_STEPS = 8_000, 20
 _MOST_DRAWS = 60
 _CHECK_SHARE = 0.4
 
@@ -32,39 +31,41 @@ class Sizes:
     effort: float
 
     def networks(self) -> list[MLP]:
-        """The candidates, from the simplest on."""
-        width = WIDTH * int(np.clip(round(self._growth**0.375), 1, 4))
-        batch = 64 * int(np.clip(round(self._growth**0.375), 1, 4))
-        most = (_MOST_FEATURES / self.inputs - 1) / 2 if self.rows >= _FEWEST_FOR_WAVES else 0
-        rate = RATE * (WIDTH / width) ** 0.5
-        return [
-            MLP((width,) * DEPTH, "silu", batch_size=batch, learning_rate=rate, periodic=[2.0**(k+1) for k in range(each)], gates=gates)
-            for each, gates in CANDIDATES
-            if each <= max(most, 0)
-        ]
+        """The candidates, from the simplest on. They differ in their periodic features and their gates."""
+        factor = min(self._growth**0.375, 4)
+        hidden, batch = (8 * round(3 * factor),) * 3, 16 * round(4 * factor)
+        plain = MLP(hidden, "silu", batch_size=batch, learning_rate=_RATE)
+        waves = _FREQUENCIES[: max((_MOST_FEATURES // self.inputs - 1) // 2, 0)]
+        networks = [replace(plain, gates=gates) for gates in _PLAIN_GATES]
+        if waves and self.rows >= _FEWEST_FOR_WAVES:
+            networks += [replace(plain, periodic=waves, gates=gates) for gates in _WAVE_GATES]
+        return networks
 
     def training_steps(self) -> int:
         """For each network."""
-        return max(round(self.effort * STEPS * max(self._growth, 1) ** 0.3), 100)
+        return max(round(self.effort * _TRAINING_STEPS * self._growth**0.3), 100)
 
     def checking(self, weights: int) -> MCLMC:
         """The chains that run without their held-back rows, for a network of that many weights."""
-        return self._chains(weights, _CHECK_SHARE, 0.5)
+        return self._chains(weights, _CHECK_SHARE, tuning=0.5)
 
     def backend(self, weights: int) -> MCLMC:
         """The chains that go on from there, on all rows."""
-        return self._chains(weights, 1 - _CHECK_SHARE, 0.25)
+        return self._chains(weights, 1 - _CHECK_SHARE, tuning=0.25)
 
     def _chains(self, weights: int, share: float, tuning: float) -> MCLMC:
-        # Roughly a gradient's time, from the sizes alone, so that a seed fixes the draws.
-        seconds = 2e-5 + 1e-8 * weights + padded_size(self.rows) * (2e-7 + 7e-11 * weights)
-        affordable = WORK * max(self._growth, 1) ** 0.4 / (2 * CHAINS * seconds)
+        affordable = _WORK * self._growth**0.4 / (2 * CHAINS * self._gradient_work(weights))
         steps = max(self.effort * share * min(affordable, _MOST_STEPS), _FEWEST_STEPS)
-        tune, kept = round(tuning * steps), round((1 - tuning) * steps)
-        draws = int(np.clip(kept // 10, 4, _MOST_DRAWS))
-        lengths = {"tune": tune, "draws": draws, "thin": max(round(kept / draws), 1)}
-        return MCLMC(chains=CHAINS, energy_variance=ENERGY / weights, ensemble=True, **lengths)
+        tune = max(round(tuning * steps), _FEWEST_STEPS // 2)
+        kept = round(steps) - tune
+        draws = int(np.clip(kept // 8, _FEWEST_STEPS // 2, _MOST_DRAWS))
+        thin, energy = max(round(kept / draws), 1), _ENERGY / weights
+        return MCLMC(chains=CHAINS, tune=tune, draws=draws, thin=thin, energy_variance=energy, ensemble=True)
+
+    def _gradient_work(self, weights: int) -> float:
+        """Roughly a gradient's seconds, from the sizes alone, so that a seed fixes the draws."""
+        return 2e-5 + 1e-8 * weights + padded_size(self.rows) * (2e-7 + 7e-11 * weights)
 
     @property
     def _growth(self) -> float:
-        return padded_size(self.rows) / 1_000
+        return max(padded_size(self.rows) / padded_size(1_000), 1)

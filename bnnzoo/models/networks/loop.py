@@ -25,11 +25,11 @@ _FEWEST_HELD, _MOST_PADDED = 1_024, 1 << 24  # rows, and cells
 
 
 class Variables(NamedTuple):
-    """A model's variables after training, and their loss on the validation rows if there are any."""
+    """A model's variables after training, and their loss on each validation row."""
 
     trainable: list[np.ndarray]
     others: list[np.ndarray]
-    loss: float
+    losses: np.ndarray
 
 
 class Trainer:
@@ -63,7 +63,7 @@ class Trainer:
         # Check often at first, when a small or noisy table is already at its best.
         marks = np.unique(np.ceil(schedule.steps * np.linspace(0, 1, schedule.checks + 1)[1:] ** 2).astype(int))
         batches = schedule.batches()
-        best, lowest, done = state, np.inf, 0
+        best, losses, lowest, done = state, np.full(len(schedule.validation), np.inf), np.inf, 0
         with bar(schedule.steps, "Training", progress) as shown:
             for mark in marks if len(schedule.validation) else [schedule.steps]:
                 while done < mark:
@@ -76,16 +76,16 @@ class Trainer:
                     shown.update(count)
                 if not len(schedule.validation):
                     best = state
-                elif (score := self._mean_loss(state, data, schedule.validation)) < lowest:
-                    best, lowest = state, score
-        first = self._mean_loss((flat, others), data, schedule.training[:_VALIDATION_BATCH])
-        last = self._mean_loss(state, data, schedule.training[:_VALIDATION_BATCH])
+                elif (scores := self._row_losses(state, data, schedule.validation)).mean() < lowest:
+                    best, losses, lowest = state, scores, scores.mean()
+        first = self._row_losses((flat, others), data, schedule.training[:_VALIDATION_BATCH]).mean()
+        last = self._row_losses(state, data, schedule.training[:_VALIDATION_BATCH]).mean()
         if not (np.isfinite(state[0]).all() and last < first + 100 * (abs(first) + 1)):
             raise FitError(
                 f"Training diverged: the loss went from {first:.3g} to {last:.3g}. Lower learning_rate, now "
                 f"{schedule.learning_rate:g}, or standardise the data."
             )
-        return Variables(self._unflatten(np, np.asarray(best[0])), [*map(np.asarray, best[1])], lowest)
+        return Variables(self._unflatten(np, np.asarray(best[0])), [*map(np.asarray, best[1])], losses)
 
     def _penalty(self, schedule: Schedule) -> np.ndarray:
         """Each weight's share of `½ w²` and of `|w|`. The weights behind a gate must not undo its penalty."""
@@ -95,11 +95,11 @@ class Trainer:
             squares[self._ends[0] : self._ends[1]] += _BEHIND_GATES * schedule.lasso
         return np.stack([squares, absolute]).astype(np.float32)
 
-    def _mean_loss(self, state: tuple, data: Any, rows: np.ndarray) -> float:
+    def _row_losses(self, state: tuple, data: Any, rows: np.ndarray) -> np.ndarray:
         size = min(padded_size(len(rows), 8), _VALIDATION_BATCH)
         pieces = np.resize(rows, (-(-len(rows) // size), size))
         losses = [np.asarray(self._score(state[0], state[1], data, piece)) for piece in pieces]
-        return float(np.concatenate(losses)[: len(rows)].mean(dtype=float))
+        return np.concatenate(losses, dtype=float)[: len(rows)]
 
     def _unflatten(self, xp: Any, flat: Any) -> list[Any]:
         pieces = xp.split(flat, self._ends[:-1])
@@ -154,10 +154,10 @@ class PortableTrainer:
             model.compile(adam, lambda truth, link: self._loss(link, keras.ops.reshape(truth, (-1,))))
             options = {"validation_data": (X[held], y[held]), "callbacks": [keep]} if len(held) else {}
             model.fit(X[rows], y[rows], schedule.batch, epochs, verbose=0, shuffle=False, **options)
-            loss = keras.ops.mean(self._loss(model(X[held]), y[held])) if len(held) else np.inf
+            losses = self._loss(model(X[held]), y[held].astype(np.float32)) if len(held) else np.zeros(0)
             kinds = model.trainable_variables, model.non_trainable_variables
             trainable, others = ([variable.numpy() for variable in kind] for kind in kinds)
-            return Variables(trainable, others, float(loss))
+            return Variables(trainable, others, keras.ops.convert_to_numpy(losses))
 
 
 def trainer_for(model: keras.Model, loss: Loss) -> Trainer | PortableTrainer:

@@ -61,8 +61,8 @@ def train_mlp(network: MLP, task: TrainingSet, schedule: Schedule, progress: boo
 
 def train_and_score(
     network: MLP, task: TrainingSet, schedule: Schedule, progress: bool
-) -> tuple[list[Layer], float]:
-    """`train_mlp`, with the mean loss on the schedule's validation rows."""
+) -> tuple[list[Layer], np.ndarray]:
+    """`train_mlp`, with the loss on each of the schedule's validation rows."""
     check_networks(replace(network, periodic=()), len(task.y), task.X.shape[1], task.outputs)
     # The thesis trained on raw values. Otherwise standardise here, and fold that back into the weights.
     inside = network.training == "default" and not task.scaled
@@ -77,7 +77,7 @@ def train_and_score(
     start = _first_weights(
         network, X, strength, member(likelihood, "baseline")(y, task.outputs), schedule.seed
     )
-    trained, _, loss = trainer.train(start, X, y, schedule, progress)
+    trained, _, losses = trainer.train(start, X, y, schedule, progress)
     if network.gates:
         gates, first, *later = trained
         trained = [gates[:, None] * first, *later]
@@ -87,7 +87,7 @@ def train_and_score(
     layers[0][1] -= x_scaling.centre @ layers[0][0]
     layers[-1][0][:, 0] *= y_scaling.scale
     layers[-1][1][0] = y_scaling.undo(layers[-1][1][0])
-    return [(weights, bias) for weights, bias in layers], loss
+    return [(weights, bias) for weights, bias in layers], losses
 
 
 def train_built(
