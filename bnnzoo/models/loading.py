@@ -187,7 +187,9 @@ def _rows(archive: zipfile.ZipFile, stored: dict[str, Any], own: Mapping[str, An
         labels,
         _specification(stored["likelihood"], own),
         stored["guessed"],
-        RobustScaling(*plain, arrays["x_anchor"], arrays["x_rate"]) if "x_rate" in arrays else Scaling(*plain),
+        RobustScaling(*plain, arrays["x_anchor"], arrays["x_rate"])
+        if "x_rate" in arrays
+        else Scaling(*plain),
         Scaling(arrays["y_centre"], arrays["y_scale"]),
         Units(*stored["units"]),
     )

@@ -38,7 +38,7 @@ class Recommended(Spec, BaseModel):
 
     An ensemble of MCLMC chains explores its posterior from trained starts. The result's `model` says what
     was chosen, and its `diagnostics` how it did on the held-back rows. A `CalibrationWarning` says if its
-    intervals were off there, or if a linear model did better.
+    intervals were off there, or if a linear model or boosted trees did better.
 
     Parameters
     ----------

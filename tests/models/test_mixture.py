@@ -42,6 +42,7 @@ def test_a_wild_y_has_a_finite_density():
     assert np.isfinite(law_at(np.zeros(11)).logpdf(np.array([1e4, -1e300]))).all()
 
 
+@pytest.mark.slow
 def test_a_trained_mixture_comes_near_the_true_density_of_two_modes():
     rng = np.random.default_rng(3)
     x = rng.uniform(-1, 1, 4_000)

@@ -172,12 +172,6 @@ def test_every_entry_point_checks_the_order_of_y_and_warns_once_of_a_far_row():
         assert [warning.category for warning in caught] == [bz.DataWarning]
 
 
-def test_recommended_remarks_on_coded_classes_and_is_prepared_as_its_choice():
-    with pytest.warns(bz.DataWarning, match="Categorical"):
-        prepared = bz.Recommended(effort=0.02).prepare(np.arange(120.0), np.arange(120) % 3, **QUIET)
-    assert prepared.model.likelihood == bz.likelihoods.Mixture()
-
-
 def test_loo_of_draws_that_are_no_posterior_warns():
     ensemble = bz.DeepEnsemble(NETWORK, members=2).fit(X, Y, **QUIET)
     for draws in (ensemble, bz.LastLayer(None).prepare(X, Y).prior(10, seed=1)):

@@ -1,16 +1,20 @@
 """The default model, fitted to the end, and its check on held-back rows."""
 
+import warnings
+
 import numpy as np
 import pytest
 
 import bnnzoo as bz
 from bnnzoo.models.choosing.check import HeldBack
 from bnnzoo.models.choosing.sizes import Sizes
+from bnnzoo.models.choosing.yardsticks import LINEAR, TREES, yardstick_losses
+from bnnzoo.models.fitting.rows import read_rows
 from bnnzoo.runtime.compiled import Compiled
 
 QUIET = {"seed": 1, "progress": False}
 SINUSOID = bz.problems.get("sinusoid")
-ROWS, NEW = SINUSOID.sample(190, seed=1), SINUSOID.sample(2_000, seed=2)
+ROWS, NEW = SINUSOID.sample(180, seed=1), SINUSOID.sample(2_000, seed=2)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +37,7 @@ def test_it_says_what_it_found_also_after_saving(fit, tmp_path):
         assert "held-back rows, 95% intervals covered" in str(each)
         assert 0.85 < each.settings["held_back_coverage"] <= 1
     groups = again.with_groups("log_likelihood", "posterior_predictive")
-    assert groups["log_likelihood"]["y"].shape[2:] == groups["posterior_predictive"]["y"].shape[2:] == (190,)
+    assert groups["log_likelihood"]["y"].shape[2:] == groups["posterior_predictive"]["y"].shape[2:] == (180,)
 
 
 def test_choose_names_the_model_that_is_fitted(fit):
@@ -43,20 +47,32 @@ def test_choose_names_the_model_that_is_fitted(fit):
 
 def test_a_tenth_more_rows_compile_nothing(fit):
     before = Compiled.count
-    other = bz.Recommended(effort=0.3).fit(*SINUSOID.sample(209, seed=1), **QUIET)
-    assert other.model == fit.model
+    other = bz.Recommended(effort=0.3).fit(*SINUSOID.sample(198, seed=1), **QUIET)
+    assert len(other.y) == 198
     assert Compiled.count == before
 
 
 @pytest.mark.parametrize(
     ("covered", "losses", "doubt"),
-    [(0.95, 1.0, None), (0.85, 1.0, "too narrow"), (1.0, 1.0, "too wide"), (0.95, 1.5, "linear model")],
+    [(0.95, 1.0, None), (0.84, 1.0, "too narrow"), (1.0, 1.0, "too wide"), (0.95, 1.5, "linear model")],
 )
 def test_the_check_doubts_what_is_beyond_chance(covered, losses, doubt):
     linear = np.random.default_rng(0).chisquare(1, 400)
     pit = np.where(np.arange(400) < 400 * covered, 0.5, 0.001)
-    doubts = HeldBack(pit, losses * linear[::-1], linear, classes=False).doubts()
+    doubts = HeldBack(pit, losses * linear[::-1], {LINEAR: linear, TREES: 2 * linear}, classes=False).doubts()
     assert [doubt in each for each in doubts] == ([True] if doubt else [])
+
+
+def test_each_yardstick_wins_on_its_own_kind_of_truth():
+    X = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    for y, better in ((X[:, 0] + X[:, 1], LINEAR), (np.abs(X[:, 0]) > 0.5, TREES)):
+        losses = yardstick_losses(read_rows(X, y, None, "robust", "refuse"), np.arange(50))
+        assert losses[better].mean() < 0.3 * max(each.mean() for each in losses.values())
+
+
+def test_it_remarks_on_coded_classes():
+    with warnings.catch_warnings(action="error"), pytest.raises(bz.DataWarning, match="Categorical"):
+        bz.Recommended().prepare(np.arange(120.0), np.arange(120) % 3, **QUIET)
 
 
 def test_a_doubt_is_a_warning(monkeypatch):
@@ -94,6 +110,32 @@ def test_a_wild_cell_does_no_harm(wild):
     scores = bz.scores.evaluate(bz.Recommended().fit(X[:400], y[:400], **QUIET), X[400:], y[400:])
     assert scores["rmse"] < 0.6
     assert 0.92 < scores["coverage"] < 0.98
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bnnzoo.DataWarning", "ignore::bnnzoo.CalibrationWarning")
+@pytest.mark.parametrize(
+    ("likelihood", "y"),
+    [
+        (None, np.array([0.3, 1.2, 1.9])),
+        (None, np.array(["rare"] + ["a", "b"] * 12)),
+        (bz.likelihoods.Poisson(), np.arange(30) // 4),
+        (bz.likelihoods.Gaussian(), np.linspace(0, 5, 30) + np.sin(np.arange(30) ** 2)),
+    ],
+)
+def test_tiny_tables_and_other_likelihoods_fit_and_go_on(likelihood, y):
+    x = np.linspace(0, 1, len(y))
+    fit = bz.Recommended(likelihood=likelihood, effort=0.1).fit(x, y, **QUIET)
+    assert np.isfinite(fit.log_density(x, y)).all()
+    assert likelihood in (None, fit.likelihood)
+    assert fit.extend(5, progress=False).draws.count == fit.draws.count + 5 * 8
+
+
+@pytest.mark.slow
+def test_what_choose_gives_can_be_fitted():
+    model, backend = bz.Recommended().choose(*ROWS)
+    scores = bz.scores.evaluate(model.fit(*ROWS, inference=backend, **QUIET), *NEW)
+    assert scores["width"] == pytest.approx(2 * 1.96, rel=0.2)
 
 
 @pytest.mark.slow

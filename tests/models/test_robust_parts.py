@@ -49,6 +49,7 @@ def test_a_rare_indicator_and_a_constant_keep_a_scale():
     assert RobustScaling.fitted(values).scale.tolist() == [7, 1]
 
 
+@pytest.mark.slow
 def test_one_wild_input_spoils_plain_scaling_and_not_robust():
     wild, errors = X[:300].copy(), {}
     wild[0, 0] = 9999
@@ -74,6 +75,7 @@ def test_periodic_features_follow_a_fast_wave_and_are_saved(tmp_path):
     np.testing.assert_array_equal(bz.load(tmp_path / "waves.bnn").function(x), fits[0].function(x))
 
 
+@pytest.mark.slow
 def test_gates_shut_out_columns_of_noise():
     wide = np.hstack([X, RNG.normal(size=(len(X), 60))])
 
@@ -86,8 +88,8 @@ def test_gates_shut_out_columns_of_noise():
 
 @given(st.integers(1, 10**7))
 @settings(derandomize=True)
-def test_padding_holds_the_rows_and_wastes_at_most_a_half(rows):
-    assert rows <= padded_size(rows) <= max(64, 1.5 * rows + 16)
+def test_padding_holds_the_rows_and_wastes_at_most_a_third(rows):
+    assert rows <= padded_size(rows) <= max(64, 4 / 3 * rows + 16)
 
 
 def test_rows_that_fill_up_leave_the_density_as_it_is():

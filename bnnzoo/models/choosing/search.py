@@ -30,7 +30,7 @@ _TRIAL_SHARE = 0.35  # of a member's training steps
 
 
 class _Trained(NamedTuple):
-    """A network, with its loss and its first output's residual on each row of the fold that it did not see."""
+    """A network, with its loss and its residual on each row of the fold that it did not see."""
 
     start: Start
     losses: np.ndarray
@@ -61,8 +61,6 @@ def best_network(rows: Rows, sizes: Sizes, held: Sequence[np.ndarray], seed: int
         if rows.task == "real":  # a mixture can have a good density around a poor mean
             residuals = np.concatenate([one.residuals + other.residuals for one, other in pairs])
             found += np.log(np.mean(residuals**2) + _TINY) / 2
-        import os
-        if os.environ.get("SHOW"): print(f"[f{len(network.periodic)} {network.gates} {found:.2f}]", end=" ")
         return float(found + _MARGIN * bool(network.periodic) / np.sqrt(scored))
 
     return min(sizes.networks(), key=loss)
@@ -74,9 +72,7 @@ def starts(rows: Rows, network: MLP, sizes: Sizes, held: Sequence[np.ndarray], s
     return [one.start for one in _train(rows, network, each, sizes.training_steps(), derive(seed, "start"))]
 
 
-def _train(
-    rows: Rows, network: MLP, held: Sequence[np.ndarray], steps: int, seed: int
-) -> list[_Trained]:
+def _train(rows: Rows, network: MLP, held: Sequence[np.ndarray], steps: int, seed: int) -> list[_Trained]:
     """For each fold, a network that did not see it, at the step at which its loss there was least."""
     design = whole_network(rows, network, len(held))
     task = design.task()

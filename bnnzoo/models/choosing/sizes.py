@@ -10,15 +10,15 @@ from bnnzoo.runtime.padding import padded_size
 
 CHAINS = 8
 _FREQUENCIES = (2, 4, 8, 16, 32, 64)
-_PLAIN_GATES, _WAVE_GATES = (1.0, 0.1), (1.0, 0.3, 0.05)
+_CANDIDATES = ((0, 1.0), (0, 0.1), (3, 0.1), (6, 0.5), (6, 0.05))  # how many frequencies, and the gates
 _MOST_FEATURES = 400
 _FEWEST_FOR_WAVES = 100
-_RATE = 0.015
+_RATE = 0.03
 _TRAINING_STEPS = 3_000  # up to 1,000 rows
 _WORK = 4.5  # for the chains up to 1,000 rows, in the units of `_gradient_work`
 _ENERGY = 0.15  # the energy variance of a step, over all weights. Far more would heat the posterior.
-_MOST_STEPS, _FEWEST_STEPS = 8_000, 20
-_MOST_DRAWS = 60
+_MOST_STEPS, _FEWEST_STEPS = 8_000, 30
+_MOST_DRAWS, _FEWEST_DRAWS = 60, 10
 _CHECK_SHARE = 0.4
 
 
@@ -34,12 +34,13 @@ class Sizes:
         """The candidates, from the simplest on. They differ in their periodic features and their gates."""
         factor = min(self._growth**0.375, 4)
         hidden, batch = (8 * round(3 * factor),) * 3, 16 * round(4 * factor)
-        plain = MLP(hidden, "silu", batch_size=batch, learning_rate=_RATE)
-        waves = _FREQUENCIES[: max((_MOST_FEATURES // self.inputs - 1) // 2, 0)]
-        networks = [replace(plain, gates=gates) for gates in _PLAIN_GATES]
-        if waves and self.rows >= _FEWEST_FOR_WAVES:
-            networks += [replace(plain, periodic=waves, gates=gates) for gates in _WAVE_GATES]
-        return networks
+        plain = MLP(hidden, "silu", batch_size=batch, learning_rate=round(_RATE / factor**0.5, 3))
+        most = max((_MOST_FEATURES // self.inputs - 1) // 2, 0) if self.rows >= _FEWEST_FOR_WAVES else 0
+        return [
+            replace(plain, periodic=_FREQUENCIES[: min(waves, most)], gates=gates)
+            for waves, gates in _CANDIDATES
+            if most or not waves
+        ]
 
     def training_steps(self) -> int:
         """For each network."""
@@ -55,10 +56,9 @@ class Sizes:
 
     def _chains(self, weights: int, share: float, tuning: float) -> MCLMC:
         affordable = _WORK * self._growth**0.4 / (2 * CHAINS * self._gradient_work(weights))
-        steps = max(self.effort * share * min(affordable, _MOST_STEPS), _FEWEST_STEPS)
-        tune = max(round(tuning * steps), _FEWEST_STEPS // 2)
-        kept = round(steps) - tune
-        draws = int(np.clip(kept // 8, _FEWEST_STEPS // 2, _MOST_DRAWS))
+        steps = share * max(self.effort * min(affordable, _MOST_STEPS), _FEWEST_STEPS)
+        tune, kept = round(tuning * steps), round((1 - tuning) * steps)
+        draws = min(int(np.clip(kept // 8, _FEWEST_DRAWS, _MOST_DRAWS)), kept)
         thin, energy = max(round(kept / draws), 1), _ENERGY / weights
         return MCLMC(chains=CHAINS, tune=tune, draws=draws, thin=thin, energy_variance=energy, ensemble=True)
 

@@ -61,7 +61,9 @@ class Trainer:
         data = on_device((repeated(X, held), repeated(y.astype(np.float32), held)), x64=False)
         penalty = self._penalty(schedule)
         # Check often at first, when a small or noisy table is already at its best.
-        marks = np.unique(np.ceil(schedule.steps * np.linspace(0, 1, schedule.checks + 1)[1:] ** 2).astype(int))
+        marks = np.unique(
+            np.ceil(schedule.steps * np.linspace(0, 1, schedule.checks + 1)[1:] ** 2).astype(int)
+        )
         batches = schedule.batches()
         best, losses, lowest, done = state, np.full(len(schedule.validation), np.inf), np.inf, 0
         with bar(schedule.steps, "Training", progress) as shown:
