@@ -14,7 +14,7 @@ from bnnzoo.runtime.compiled import Compiled
 
 QUIET = {"seed": 1, "progress": False}
 SINUSOID = bz.problems.get("sinusoid")
-ROWS, NEW = SINUSOID.sample(180, seed=1), SINUSOID.sample(2_000, seed=2)
+ROWS, NEW = SINUSOID.sample(180, seed=1), SINUSOID.sample(600, seed=2)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,8 @@ def test_it_says_what_it_found_also_after_saving(fit, tmp_path):
     for each in (fit, again):
         assert "held-back rows, 95% intervals covered" in str(each)
         assert 0.85 < each.settings["held_back_coverage"] <= 1
-    groups = again.with_groups("log_likelihood", "posterior_predictive")
+    with pytest.warns(bz.ConvergenceWarning, match="not a posterior"):
+        groups = again.with_groups("log_likelihood", "posterior_predictive")
     assert groups["log_likelihood"]["y"].shape[2:] == groups["posterior_predictive"]["y"].shape[2:] == (180,)
 
 

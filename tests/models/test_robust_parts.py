@@ -100,8 +100,9 @@ def test_rows_that_fill_up_leave_the_density_as_it_is():
     counted_too = LogDensity(replace(filled, data={**filled.data, "counted": np.ones(96)}), 2)
     assert padded.rows == 96
     for point in exact.starts:
-        assert padded.logdensity(point) == pytest.approx(exact.logdensity(point), rel=1e-10)
-        assert counted_too.logdensity(point) != pytest.approx(exact.logdensity(point), rel=0.01)
+        right = float(exact.logdensity(point))
+        assert float(padded.logdensity(point)) == pytest.approx(right, rel=1e-10)
+        assert float(counted_too.logdensity(point)) != pytest.approx(right, rel=0.01)
 
 
 def test_a_scale_for_each_input_starts_from_the_trained_weights():
