@@ -7,6 +7,7 @@ theme:
 nav:
   - Start: index.md
   - Fitting:
+      - The recommended model: recommended.md
       - Models, priors and likelihoods: models.md
       - Your own Keras network: keras.md
       - Backends: backends.md

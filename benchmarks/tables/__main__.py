@@ -107,6 +107,7 @@ def report(out: Path, save: bool) -> None:
             _write(table, out / f"{name}.csv")
     if save:
         _write(known.sort_values(["dataset", "method"]), SUMMARY)
+        _write(fits.drop(columns="settings"), RESULTS / "tables-fits.csv")
         for name in ("targets", "peers"):
             _write(tables[name], RESULTS / f"tables-{name}.csv")
     print("\n± is one standard error over splits. Splits share rows, so it understates the uncertainty.")

@@ -58,7 +58,10 @@ def _warm(fits: pd.DataFrame) -> pd.DataFrame:
 
 
 def means(fits: pd.DataFrame) -> pd.DataFrame:
-    """Each method's mean scores on each table. Seconds are those of warm fits, with the cold one's apart."""
+    """Each method's mean scores on each table. Its settings are its most common ones.
+
+    Seconds are those of warm fits, with the cold one's apart.
+    """
     rows = []
     for (dataset, method), group in fits.groupby(["dataset", "method"]):
         done, warm = group[group["error"].isna()], _warm(group)
@@ -68,7 +71,7 @@ def means(fits: pd.DataFrame) -> pd.DataFrame:
         row |= {"cpu_seconds": warm["cpu_seconds"].mean(), "compile_seconds": warm["compile_seconds"].mean()}
         row["cold_seconds"] = done.drop(warm.index)["seconds"].mean()
         row["cores"] = "/".join(f"{count:.0f}" for count in sorted(set(done["cores"])))
-        rows.append(row | {"settings": " | ".join(dict.fromkeys(done["settings"]))})
+        rows.append(row | {"settings": next(iter(done["settings"].mode()), "")})
     return pd.DataFrame(rows)
 
 

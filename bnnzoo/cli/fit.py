@@ -47,7 +47,9 @@ def model_and_backend(args: argparse.Namespace) -> "tuple[BaseModel, Backend | N
     model = options.build_model(args, default)
     if args.effort is not None:
         if "effort" not in model.parts():
-            raise InputError(f"The {model.name} model takes no --effort. It is for the recommended model.")
+            raise InputError(
+                f"The {args.model or default} model takes no --effort. It is for the recommended one."
+            )
         model = model.with_parts(effort=args.effort)
     if args.inference is None and not settings:
         return model, None

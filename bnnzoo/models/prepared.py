@@ -139,9 +139,9 @@ class Prepared(PreparedModel):
     ) -> Posterior:
         """`infer` without the warning, for a caller that reports the diagnostics itself."""
         with one_blas_thread():
-            return judged(self.unjudged(inference, seed, progress, monitor))
+            return judged(self._unjudged(inference, seed, progress, monitor))
 
-    def unjudged(
+    def _unjudged(
         self, inference: Backend | None, seed: int, progress: bool, monitor: Monitor | None = None
     ) -> Posterior:
         """`infer` without the diagnostics, for draws that no user will see."""

@@ -63,10 +63,13 @@ class Recommended(Spec, BaseModel):
     def choose(
         self, X: Any, y: Any, *, missing: str = "refuse", seed: int | None = 0
     ) -> tuple[FullNetwork, Backend]:
-        """The model and the backend that `fit` would use with this seed. It trains the candidates to see."""
+        """The model and the backend that `fit` would use with this seed. It trains the candidates to see.
+
+        The backend is the last run alone. In `fit`, the run on held-back rows is its burn-in.
+        """
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # the fit itself gives them
             rows, root = self._read(X, y, missing), seeds.resolve(seed)
-        sizes = Sizes(*rows.X.shape, self.effort)
+        sizes = Sizes(len(rows.y), rows.X.shape[1], self.effort)
         with one_blas_thread():
             network = search.best_network(rows, sizes, search.held_back(rows, root), root)
         return _model(network, rows), sizes.backend(whole_network(rows, network).size)
@@ -76,7 +79,7 @@ class Recommended(Spec, BaseModel):
     ) -> PreparedModel:
         """Choose a network, train its starts and check it. `infer` then runs the chains on all rows."""
         rows, root, watch = self._read(X, y, missing), seeds.resolve(seed), Stopwatch()
-        sizes, held = Sizes(*rows.X.shape, self.effort), search.held_back(rows, root)
+        sizes, held = Sizes(len(rows.y), rows.X.shape[1], self.effort), search.held_back(rows, root)
         with one_blas_thread(), watch.stage("train"), bar(3, "Choosing", progress, unit="stage") as shown:
             network = search.best_network(rows, sizes, held, root)
             shown.update()

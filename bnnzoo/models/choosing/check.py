@@ -83,7 +83,7 @@ def run_held_back(
     for index, fold in enumerate(held):
         own, part = starts[index :: len(held)], replace(design, used=np.setdiff1d(design.used, fold))
         prepared = Prepared(model, part, seed, {}, starts=own)
-        fit = prepared.unjudged(replace(backend, chains=len(own)), derive(seed, "check", index), False)
+        fit = prepared._unjudged(replace(backend, chains=len(own)), derive(seed, "check", index), False)
         X, y = rows.X[fold].view(Encoded), rows.y[fold]
         scores.append([fit.pit(X, y), _losses(fit, X, y)])
         ends += [_end(fit, chain, start) for chain, start in enumerate(own)]

@@ -67,4 +67,4 @@ def _start_by_input(block: Block, median: float, weights: np.ndarray) -> Mapping
     values = {f"{block.name}_raw": (groups / scale[:, None]).reshape(weights.shape)}
     if not _by_input(block, "input"):
         return values | {f"{block.name}_scale": scale[0]}
-    return values | {f"{block.name}_scale": scale, f"{block.name}_level": np.log(scale).mean()}
+    return values | {f"{block.name}_scale": scale, f"{block.name}_level": np.asarray(np.log(scale).mean())}
