@@ -1,11 +1,8 @@
 """The simpler models that a network should do no worse than."""
 
-import warnings
+from typing import Any
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, RidgeCV
 from threadpoolctl import threadpool_limits
 
 from bnnzoo.data.scaling import Scaling
@@ -13,28 +10,35 @@ from bnnzoo.models.fitting.rows import Rows
 
 LINEAR, TREES = "a linear model", "boosted trees"
 _PENALTIES = np.logspace(-3, 4, 8)
+_MOST_ITERATIONS = 2_000
 _LEAST_PROBABILITY = 1e-6
 _TREES = {"max_iter": 40, "learning_rate": 0.2, "early_stopping": False, "random_state": 0}
 
 
-@threadpool_limits.wrap(1, "openmp")
 def yardstick_losses(rows: Rows, fold: np.ndarray) -> dict[str, np.ndarray]:
     """Each model's squared error or log loss at the rows of `fold`, after a fit to the others."""
-    X, y = Scaling.of(rows.X).apply(rows.X), rows.response(rows.y) if rows.labels else rows.y
-    others = np.setdiff1d(np.arange(len(y)), fold)
-    if not rows.labels:
-        models = {LINEAR: RidgeCV(_PENALTIES), TREES: HistGradientBoostingRegressor(**_TREES)}
-        fits = {name: model.fit(X[others], y[others]) for name, model in models.items()}
-        return {name: (fit.predict(X[fold]) - y[fold]) ** 2 for name, fit in fits.items()}
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+    from sklearn.linear_model import LogisticRegression, RidgeCV
 
-    def log_losses(model: LogisticRegression | HistGradientBoostingClassifier) -> np.ndarray:
-        probabilities, seen = np.zeros((len(fold), y.max() + 1)), np.unique(y[others])
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            found = model.fit(X[others], y[others]).predict_proba(X[fold]) if len(seen) > 1 else 1
-        probabilities[:, seen] = found
-        return -np.log(np.maximum(probabilities[np.arange(len(fold)), y[fold]], _LEAST_PROBABILITY))
+    X, others = Scaling.of(rows.X).apply(rows.X), np.setdiff1d(np.arange(len(rows.y)), fold)
+    if rows.labels:
+        y, losses = rows.response(rows.y), _log_losses
+        linear, trees = LogisticRegression(max_iter=_MOST_ITERATIONS), HistGradientBoostingClassifier
+    else:
+        y, losses = rows.y, _squared_errors
+        linear, trees = RidgeCV(_PENALTIES), HistGradientBoostingRegressor
+    models = {LINEAR: linear, TREES: trees(**_TREES)}
+    with threadpool_limits(1, "openmp"):  # the folds already fill the cores
+        return {name: losses(model, X, y, others, fold) for name, model in models.items()}
 
-    return {
-        LINEAR: log_losses(LogisticRegression()),
-        TREES: log_losses(HistGradientBoostingClassifier(**_TREES)),
-    }
+
+def _squared_errors(model: Any, X: np.ndarray, y: np.ndarray, fit: np.ndarray, new: np.ndarray) -> np.ndarray:
+    if len(fit) < 2:
+        return (y[fit].mean() - y[new]) ** 2
+    return (model.fit(X[fit], y[fit]).predict(X[new]) - y[new]) ** 2
+
+
+def _log_losses(model: Any, X: np.ndarray, y: np.ndarray, fit: np.ndarray, new: np.ndarray) -> np.ndarray:
+    probabilities, seen = np.zeros((len(new), y.max() + 1)), np.unique(y[fit])
+    probabilities[:, seen] = model.fit(X[fit], y[fit]).predict_proba(X[new]) if len(seen) > 1 else 1
+    return -np.log(np.maximum(probabilities[np.arange(len(new)), y[new]], _LEAST_PROBABILITY))
