@@ -20,6 +20,7 @@ from .inference.sgld import SGLD as SGLD
 from .inference.smc import SMC as SMC
 from .inference.swag import SWAG as SWAG
 from .models.balls import bias_aware_ball as bias_aware_ball
+from .models.balls import bias_aware_band as bias_aware_band
 from .models.balls import credible_ball as credible_ball
 from .models.cross_fit import CrossFit as CrossFit
 from .models.dropout import MCDropout as MCDropout
@@ -45,6 +46,7 @@ from .runtime.errors import InputError as InputError
 from .studies.compare.comparison import compare as compare
 from .studies.compare.equal_cost.result import load_comparison as load_comparison
 from .studies.design.methods import Method as Method
+from .studies.fit_summary import summary as summary
 from .studies.references.making import reference as reference
 from .studies.references.reference import Reference as Reference
 from .studies.results import load_study as load_study

@@ -5,6 +5,7 @@ from bnnzoo.models.likelihoods.categorical import Categorical
 from bnnzoo.models.likelihoods.gaussian import Gaussian
 from bnnzoo.models.likelihoods.heteroscedastic import Heteroscedastic
 from bnnzoo.models.likelihoods.mixture import Mixture
+from bnnzoo.models.likelihoods.negative_binomial import NegativeBinomial
 from bnnzoo.models.likelihoods.poisson import Poisson
 from bnnzoo.models.likelihoods.protocol import Likelihood, Units
 from bnnzoo.models.likelihoods.student_t import StudentT
@@ -16,6 +17,7 @@ __all__ = [
     "Heteroscedastic",
     "Likelihood",
     "Mixture",
+    "NegativeBinomial",
     "Poisson",
     "StudentT",
     "Units",

@@ -4,6 +4,7 @@
 arrays are in `bnnzoo.evaluation.plots`.
 """
 
+from bnnzoo.models.effect_plots import contrast, effect, inclusion
 from bnnzoo.models.plotting import (
     decision_surface,
     ecdf,
@@ -18,12 +19,15 @@ from bnnzoo.models.plotting import (
 from bnnzoo.studies.compare.figures import error_against_cost, reference_band, reference_bands
 
 __all__ = [
+    "contrast",
     "decision_surface",
     "ecdf",
+    "effect",
     "elbo",
     "error_against_cost",
     "fit",
     "history",
+    "inclusion",
     "prior_draws",
     "rank_histogram",
     "reference_band",

@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from bnnzoo.data.frames import as_pandas
+from bnnzoo.data.terms import given_options
 from bnnzoo.models.likelihoods.gaussian import Gaussian
 from bnnzoo.models.likelihoods.mixture import Mixture
 from bnnzoo.models.model import BaseModel, as_model
@@ -64,7 +65,7 @@ class _Estimator(BaseEstimator):
             return table
         return validate_data(self, X if table is None else table, reset=reset, skip_check_array=True)
 
-    def _fit(self, model: BaseModel, X: Any, y: Any, classes: bool) -> None:
+    def _fit(self, model: BaseModel, X: Any, y: Any, classes: bool, terms: dict[str, Any]) -> None:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         check_pairing(X, y)
@@ -82,7 +83,13 @@ class _Estimator(BaseEstimator):
         if isinstance(seed, np.random.RandomState):
             seed = int(seed.randint(2**31 - 1))
         posterior = model.fit(
-            X, target, inference=self.inference, seed=seed, progress=False, missing=self.missing
+            X,
+            target,
+            inference=self.inference,
+            seed=seed,
+            progress=False,
+            missing=self.missing,
+            **given_options(terms),
         )
         if classes != (posterior.classes is not None):
             other = "BNNRegressor" if classes else "BNNClassifier"
@@ -115,20 +122,35 @@ class BNNRegressor(RegressorMixin, _Estimator):
         The fit, with its draws, intervals and diagnostics.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit to X of shape (n, p) and y of shape (n,)."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        exposure: Any = None,
+        offset: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Fit to X of shape (n, p) and y of shape (n,). The other arguments are as in a model's `fit`."""
         model = self._model()
-        if model.parts().get("likelihood", False) is None:  # or two distinct values would be classes
+        # Left to itself, a model would take two distinct values for classes.
+        if exposure is None and model.parts().get("likelihood", False) is None:
             model = model.with_parts(likelihood=Mixture() if isinstance(model, Recommended) else Gaussian())
-        self._fit(model, X, y, classes=False)
+        terms = {"weights": sample_weight, "exposure": exposure, "offset": offset, "groups": groups}
+        self._fit(model, X, y, False, terms)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+    def predict(
+        self, X: Any, return_std: bool = False, *, exposure: Any = None, offset: Any = None
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The posterior mean of E[y | x] and, with `return_std`, the SD of a new y, noise included."""
         check_is_fitted(self, "posterior_")
-        X = encoded(self.posterior_, self._inputs(X, reset=False))
-        mean = self.posterior_.predict(X)["mean"].to_numpy(copy=True)
-        return (mean, np.sqrt(self.posterior_.variance(X)["total"].to_numpy())) if return_std else mean
+        X, fit = self._inputs(X, reset=False), self.posterior_
+        terms = fit.design.rows.new_terms(X, {"exposure": exposure, "offset": offset}, "allow").shifting()
+        X = encoded(fit, X)
+        mean = fit.predict(X, **terms)["mean"].to_numpy(copy=True)
+        return (mean, np.sqrt(fit.variance(X, **terms)["total"].to_numpy())) if return_std else mean
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of `predict`."""
@@ -147,21 +169,23 @@ class BNNClassifier(ClassifierMixin, _Estimator):
         The fit, with its draws, intervals and diagnostics.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
+    ) -> Self:
         """Fit to X of shape (n, p) and labels y of shape (n,). Numbers count as labels too."""
-        self._fit(self._model(), X, y, classes=True)
+        self._fit(self._model(), X, y, True, {"weights": sample_weight, "offset": offset, "groups": groups})
         self.classes_ = np.asarray(self.posterior_.classes)
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Each class's posterior mean probability, with shape (n, classes)."""
         check_is_fitted(self, "posterior_")
-        table = self.posterior_.predict(self._inputs(X, reset=False))
+        table = self.posterior_.predict(self._inputs(X, reset=False), offset=offset)
         return table[[f"p_{label}" for label in self.classes_]].to_numpy(copy=True)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The most probable label of each row."""
-        probabilities = self.predict_proba(X)
+        probabilities = self.predict_proba(X, offset=offset)
         return self.classes_[probabilities.argmax(axis=1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -27,7 +27,16 @@ EXAMPLES = """examples:
   bnnzoo compare train.csv --target price --test test.csv --out results --inference nuts,laplace
 
 `bnnzoo list` names the references, backends and baselines. Naming a .py file runs it."""
-_NEED_DATA = ("target", "features", "ignore", "categorical", "test", "model", *options.MODEL_SETTINGS)
+_NEED_DATA = (
+    "target",
+    "features",
+    "ignore",
+    "categorical",
+    "test",
+    "model",
+    *options.MODEL_SETTINGS,
+    *options.TERMS,
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -53,6 +62,7 @@ def add_parser(subparsers: Any) -> None:
     add("--workers", metavar="K", type=int, help="fit in K local processes (default: in this one)")
     add("--scheduler", metavar="ADDRESS", help="fit on the workers of this Dask scheduler")
     options.add_table_options(parser, require_target=False, require_data=False)
+    options.add_term_options(parser)
     options.add_model_options(parser)
 
 
@@ -74,6 +84,7 @@ def run(args: argparse.Namespace) -> None:
         model, X, y = settings.pop("reference"), None, None
     else:
         X, y = options.read_xy(args)
+        settings |= options.term_columns(args)
         settings["test"] = None if args.test is None else options.read_xy(args, args.test)
         model = options.build_model(args, default="last-layer")
     result = compare(model, X, y, _methods(args), **settings)

@@ -17,6 +17,7 @@ or --activation asks for the last-layer model.
 examples:
   bnnzoo fit data.csv --target price --out model.bnn
   bnnzoo fit data.xlsx --target sick --ignore id,date --missing impute --out model.bnn
+  bnnzoo fit data.csv --target claims --exposure years --groups customer --out model.bnn
   bnnzoo fit data.csv --target price --prior spike-and-slab --inference metropolis --out model.bnn"""
 
 
@@ -35,6 +36,7 @@ def add_parser(subparsers: Any) -> None:
     )
     options.add_model_options(parser)
     options.add_table_options(parser)
+    options.add_term_options(parser)
 
 
 def model_and_backend(args: argparse.Namespace) -> "tuple[BaseModel, Backend | None]":
@@ -71,7 +73,13 @@ def run(args: argparse.Namespace) -> None:
     X, y = options.read_xy(args)
     model, backend = model_and_backend(args)
     posterior = model.fit(
-        X, y, inference=backend, seed=args.seed, progress=not args.quiet, missing=args.missing
+        X,
+        y,
+        inference=backend,
+        seed=args.seed,
+        progress=not args.quiet,
+        missing=args.missing,
+        **options.term_columns(args),
     )
     try:
         print(posterior, flush=True)

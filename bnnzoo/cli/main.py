@@ -23,6 +23,7 @@ EXAMPLES = """examples:
   bnnzoo inspect data.csv                                 see how the table is read
   bnnzoo fit data.csv --target price --out model.bnn      fit the recommended model
   bnnzoo predict model.bnn new.csv --out predictions.csv  predict, with 95% intervals
+  bnnzoo summary model.bnn                                its verdict, and each input's effect
   bnnzoo compare data.csv --target price --out results    Metropolis, NUTS and ADVI side by side
   bnnzoo compare --reference sinusoid-32 --budgets 1e3,1e4 --out results    at equal cost
   bnnzoo study demo --out demo                            a small study of coverage

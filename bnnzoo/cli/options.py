@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 
 MODEL_SETTINGS = ("prior", "likelihood", "hidden", "activation")
 BACKEND_SETTINGS = ("draws", "tune", "chains", "budget")
+TERMS = {
+    "exposure": "what a count's rate is multiplied by, such as years at risk",
+    "offset": "what is added to the link",
+    "weights": "how many times each row counts",
+    "groups": "labels of rows that stay on one side of every split",
+}
 _READING = ("sep", "decimal", "encoding", "header", "sheet")
 
 
@@ -71,6 +77,22 @@ def add_table_options(
         help="refuse missing values (default), drop their rows, or impute the median or commonest level",
     )
     add_reading_options(parser, require_data=require_data)
+
+
+def add_term_options(parser: argparse.ArgumentParser) -> None:
+    """Add `--exposure`, `--offset`, `--weights` and `--groups`."""
+    group = parser.add_argument_group("the study's design (these columns are not inputs)")
+    for name, meaning in TERMS.items():
+        group.add_argument(f"--{name}", metavar="COLUMN", help=meaning)
+
+
+def term_columns(args: argparse.Namespace) -> dict[str, Any]:
+    """The name of the column behind each of those options that was given. `read_xy` must come first."""
+    from bnnzoo.data.names import pick_column
+
+    return {
+        name: pick_column(text, list(args.table.frame)) for name, text in given(args, list(TERMS)).items()
+    }
 
 
 def _widths(text: str) -> tuple[int, ...]:
@@ -127,7 +149,8 @@ def read_data(
 def read_xy(args: argparse.Namespace, path: str | None = None) -> tuple["pd.DataFrame", "pd.Series"]:
     """The inputs and target in DATA or, typed and named as DATA's are, in the file `path`.
 
-    Rows are indexed by their line in the file. Missing values are left for `missing=args.missing`.
+    Rows are indexed by their line in the file. X also has the columns of any terms. Missing values are left
+    for `missing=args.missing`.
     """
     from bnnzoo.data.table import Expected
 
@@ -135,7 +158,13 @@ def read_xy(args: argparse.Namespace, path: str | None = None) -> tuple["pd.Data
         args.table = read_data(args)
     table = args.table
     X, y = table.select(args.target, args.features, args.ignore)
+    terms = term_columns(args)
+    for name, column in terms.items():
+        if column == y.name:
+            raise InputError(f"{column!r} is the target, so it cannot be --{name} too.")
+        X[column] = table.frame[column]
     if path is not None:
+        X = X.drop(columns=terms.get("groups", []))  # other rows have other groups
         table = read_data(args, path, Expected.of(X.assign(**{str(y.name): y})))
         X, y = table.frame[X.columns], table.frame[y.name]
     table.warn([*X.columns, y.name])

@@ -2,12 +2,15 @@
 
 import argparse
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bnnzoo.cli import options
 from bnnzoo.runtime import files
 from bnnzoo.runtime.checks import probability
 from bnnzoo.runtime.errors import DataWarning, InputError, warn
+
+if TYPE_CHECKING:
+    from bnnzoo.data.terms import Terms
 
 PREDICTIONS = files.FileKind("table of predictions", rb"[^\n]*(mean,function_lower,|label,\"?p_)")
 EXAMPLES = """There is one row of output for each row of DATA, in order. For a numeric target,
@@ -36,7 +39,26 @@ def add_parser(subparsers: Any) -> None:
         help="refuse missing inputs, leave their rows' predictions empty, or impute as in training "
         "(default: impute if the fit did, else refuse)",
     )
+    for name in ("exposure", "offset"):
+        add(
+            f"--{name}",
+            metavar="COLUMN",
+            help="a column, or one number for all rows (default: the fit's column)",
+        )
     options.add_reading_options(parser)
+
+
+def _terms(args: argparse.Namespace, fitted: "Terms") -> dict[str, Any]:
+    """The exposure and the offset, each a number or the name of a column."""
+    terms: dict[str, Any] = {name: fitted.columns.get(name) for name in fitted.shifting()}
+    for name, text in options.given(args, ("exposure", "offset")).items():
+        try:
+            terms[name] = float(text)
+        except ValueError:
+            terms[name] = text
+    for name in [name for name, value in terms.items() if value is None]:
+        raise InputError(f"This model was fitted with an {name}. Give --{name}, as a column or a number.")
+    return terms
 
 
 def run(args: argparse.Namespace) -> None:
@@ -49,6 +71,7 @@ def run(args: argparse.Namespace) -> None:
     from bnnzoo.data.encoder import Encoded
     from bnnzoo.data.frames import unique
     from bnnzoo.data.table import Expected
+    from bnnzoo.data.terms import separate
     from bnnzoo.models.loading import load
     from bnnzoo.runtime.spreadsheet import write_csv
 
@@ -65,21 +88,24 @@ def run(args: argparse.Namespace) -> None:
             f"This model takes arrays of shape {encoder.shape}, not a table. Predict from Python."
         )
     levels = {column.name: column.levels for column in encoder.columns} or dict.fromkeys(encoder.names)
-    table = options.read_data(args, like=Expected(levels, encoder.named, tuple(args.keep or ())))
+    terms = _terms(args, posterior.design.rows.terms)
+    columns = dict.fromkeys(value for value in terms.values() if isinstance(value, str))
+    table = options.read_data(args, like=Expected(levels | columns, encoder.named, tuple(args.keep or ())))
     table.warn()
     rows, missing = table.frame, args.missing or ("impute" if encoder.impute else "refuse")
     holes = rows.isna().to_numpy()
     if missing == "refuse":
         advice = "Give --missing drop to leave their predictions empty, or --missing impute to fill them in."
-        missing_values.refuse_missing(holes, rows.index, list(levels), advice)
+        missing_values.refuse_missing(holes, rows.index, [*levels | columns], advice)
     elif missing == "drop" and holes.any():
-        where = missing_values.describe(holes, rows.index, list(levels), "missing value")
+        where = missing_values.describe(holes, rows.index, [*levels | columns], "missing value")
         rows = rows[~holes.any(axis=1)]
         if rows.empty:
             raise InputError(f"No row is complete: the inputs have {where}. Try --missing impute.")
         warn(f"The inputs have {where}. Those rows' predictions are empty.", DataWarning)
-    X = dataclasses.replace(encoder, impute=missing == "impute").transform(rows).view(Encoded)
-    result = posterior.predict(X, prob=prob).set_axis(rows.index)
+    inputs = rows[[name for name in rows if name not in columns or name in encoder.inputs]]
+    X = dataclasses.replace(encoder, impute=missing == "impute").transform(inputs).view(Encoded)
+    result = posterior.predict(X, prob=prob, **separate(rows, terms)[1].shifting()).set_axis(rows.index)
     if len(rows) < len(table.frame):
         # As objects, so that whole-number labels do not turn into floats beside the gaps.
         result = result.astype({"label": object} if "label" in result else {}).reindex(table.frame.index)

@@ -1,7 +1,7 @@
 """Checking and encoding the rows of a fit, before any training starts."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from bnnzoo.data.columns import learn_column, respelling_note, row_number_note
 from bnnzoo.data.encoder import Encoder, as_tensor
 from bnnzoo.data.frames import as_frame, as_pandas, counted, listed, row_name
 from bnnzoo.data.target import TargetKind, as_series, as_vector, cell_title, check_new_target, guess_task
+from bnnzoo.data.terms import TermOptions, Terms, separate
 from bnnzoo.runtime import limits
 from bnnzoo.runtime.checks import choice
 from bnnzoo.runtime.errors import DataWarning, InputError, warn
@@ -41,24 +42,26 @@ class Dataset:
     encoder: Encoder
     kept: np.ndarray
     task: TargetKind
+    terms: Terms
 
     def check_new_target(self, y: Any) -> None:
         """Check a held-out `y` against these rows' own."""
         check_new_target(y, self.y)
 
 
-def _rows_to_keep(holes: np.ndarray, y: pd.Series, missing: str) -> np.ndarray:
+def _rows_to_keep(holes: np.ndarray, y: pd.Series, missing: str, terms: Terms) -> np.ndarray:
     """Rows without a target are dropped under "impute" too, since a made-up target would be data."""
     lost = y.isna().to_numpy() & (missing != "refuse")
     if missing == "drop":
-        lost = lost | holes.any(axis=1)
-    if lost.all():
+        lost = lost | holes.any(axis=1) | terms.holes(len(y))
+    counts = np.ones(len(y), bool) if terms.weights is None else terms.weights != 0
+    if lost[counts].all():
         raise InputError(f"No rows are left: all {len(y):,} have a missing value.")
     if lost.any():
         first = row_name(y.index, int(lost.argmax()))
         what = "a missing value" if missing == "drop" else "no target"
         warn(f"Dropped {lost.sum():,} of {counted(len(y), 'row')} with {what}, from {first} on.", DataWarning)
-    return np.flatnonzero(~lost)
+    return np.flatnonzero(~lost & counts)
 
 
 def _check_size(encoder: Encoder, rows: int) -> None:
@@ -104,7 +107,9 @@ def _check_values(data: Dataset, target: pd.Series, index: pd.Index) -> None:
         _note(outliers.describe_wild(found, index))
 
 
-def encode(X: Any, y: Any, *, missing: str = "refuse", tensor: bool = False) -> Dataset:
+def encode(
+    X: Any, y: Any, *, missing: str = "refuse", tensor: bool = False, **options: Unpack[TermOptions]
+) -> Dataset:
     """Check training rows and encode their inputs.
 
     Parameters
@@ -118,14 +123,17 @@ def encode(X: Any, y: Any, *, missing: str = "refuse", tensor: bool = False) -> 
         "refuse", "drop" the rows, or "impute" each input's median or commonest level.
     tensor
         Let a numeric array of any shape through as it is. A table is still encoded.
+    options
+        Any exposure, offset, weights and groups. A row of weight zero is left out.
     """
     choice("missing", missing, missing_values.POLICIES)
+    X, terms = separate(X, options, gaps=missing == "drop")
     if tensor and as_pandas(X, "X") is None:
         array = as_tensor(X)
         target, holes = as_series(y, len(array)), missing_values.tensor_gaps(array)
         if missing != "drop":
             missing_values.refuse_missing(holes, target.index, (), 'Fill them in, or use missing="drop".')
-        kept = _rows_to_keep(holes, target, missing)
+        kept = _rows_to_keep(holes, target, missing, terms)
         target = target.iloc[kept]
         values, task = as_vector(target), guess_task(target)
         inputs, encoder, index = array[kept], Encoder(tensor_shape=array.shape[1:]), target.index
@@ -138,14 +146,15 @@ def encode(X: Any, y: Any, *, missing: str = "refuse", tensor: bool = False) -> 
         if missing == "refuse":
             missing_values.refuse_missing(holes, frame.index, list(frame.columns), missing_values.IN_TRAINING)
         _refuse_empty(frame, holes)
-        kept = _rows_to_keep(holes, target, missing)
+        kept = _rows_to_keep(holes, target, missing, terms)
         if len(kept) < len(frame):
             frame, target = frame.iloc[kept], target.iloc[kept]
             _refuse_empty(frame, holes[kept])
         values, task = as_vector(target), guess_task(target)
         inputs, encoder = _encode_table(frame, named, missing == "impute")
         index = frame.index
-    data = Dataset(inputs, values, None if target.name is None else str(target.name), encoder, kept, task)
+    name = None if target.name is None else str(target.name)
+    data = Dataset(inputs, values, name, encoder, kept, task, terms[kept])
     _check_values(data, target, index)
     return data
 

@@ -64,6 +64,11 @@ class Encoder:
         return [column.name for column in self.columns for _ in column.names]
 
     @cached_property
+    def inputs(self) -> list[str]:
+        """The names of the user's own columns, in which a category is one input."""
+        return list(dict.fromkeys(self.sources))
+
+    @cached_property
     def names(self) -> list[str]:
         """The encoded columns' names, all different. An indicator is called ``column=level``."""
         return unique(name for column in self.columns for name in column.names) or self.sources
@@ -124,6 +129,18 @@ class Encoder:
             for j, column in enumerate(self.columns)
         ]
         return np.ascontiguousarray(np.concatenate(blocks, axis=1, dtype=np.float64))
+
+    def decoded(self, encoded: np.ndarray) -> pd.DataFrame:
+        """Encoded rows as the user's columns, with each category's level by name."""
+        table, sources = {}, np.array(self.sources)
+        for column in self.columns:
+            values = encoded[:, sources == column.name]
+            if column.levels is None:
+                table[column.name] = values[:, 0]
+            else:
+                codes = (values @ np.array(column.indicated)).round().astype(int)
+                table[column.name] = np.array(column.levels)[codes]
+        return pd.DataFrame(table)
 
     def _pass_through(self, array: np.ndarray) -> np.ndarray:
         if array.shape[1:] != self.shape:

@@ -9,12 +9,15 @@ from numpy.typing import ArrayLike
 
 from bnnzoo.evaluation.arrays import Floats, as_floats, as_weights
 from bnnzoo.evaluation.balls import Ball
-from bnnzoo.evaluation.neighbours import HeldOut, shared_errors
+from bnnzoo.evaluation.neighbours import HeldOut, nearest, shared_errors, standardised
 from bnnzoo.evaluation.scores import mean_and_error
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 
 _DETECTED = 2.5  # Standard errors by which a shared error must stand out from pure noise.
+_DETECTED_IN_FOLDS = 1.645  # A false alarm costs less there, since U is not added to R0.
+_OVERLAP = 2.0  # On R0 squared. It was set on known truths, and is not derived.
+_BAND_NEIGHBOURS = 2
 _VISIBLE = 0.5  # Neighbours that see less of an error than this are too far apart to rely on.
 _LEAST_VISIBLE = 0.1
 
@@ -26,6 +29,7 @@ def widen_for_bias(
     networks: ArrayLike,
     *,
     noise: float | None = None,
+    overlapping: bool = False,
 ) -> Ball:
     """The L2 ball of a cross-fitted posterior, with its radius R0 raised where the fit is biased.
 
@@ -33,6 +37,10 @@ def widen_for_bias(
     that neighbouring rows share, or 0 if none is detected. A is the variance between the members'
     networks, which R0 already counts. C is an upper bound on the mean squared residual. With known noise,
     `R^2 = max(R0^2, C - noise^2)`. The bounds are one-sided, at the ball's level.
+
+    Members that are `overlapping` share most of their rows, so R0 is only about the size of their mean's
+    error. That error is a member's less A, so `R^2 = max(2 R0^2, U - A)`, and again at most C. With known
+    noise, U is `C - noise^2`.
 
     Parameters
     ----------
@@ -46,6 +54,8 @@ def widen_for_bias(
         Each member's network at the ball's points.
     noise : float, optional
         The noise's SD, if it is known.
+    overlapping : bool
+        Whether the members are from folds, and not from halves.
 
     Returns
     -------
@@ -66,17 +76,21 @@ def widen_for_bias(
     z = float(ndtri(ball.prob))
     mean_square, error = mean_and_error(_squared_residuals(members, len(inputs)))
     ceiling, floor = mean_square + z * error, ball.radius**2
+    counted = float(curves.var(axis=0) @ as_weights(ball.weights, len(ball.center)))
     if noise is not None:
-        return replace(ball, radius=math.sqrt(max(floor, ceiling - checks.positive("noise", noise) ** 2)))
+        bound = ceiling - checks.positive("noise", noise) ** 2
+        square = max(_OVERLAP * floor, bound - counted) if overlapping else max(floor, bound)
+        return replace(ball, radius=math.sqrt(square))
 
     scales = list(shared_errors(inputs.reshape(len(inputs), -1), members))
+    detected = _DETECTED_IN_FOLDS if overlapping else _DETECTED
     bounds = [
         (scale.estimate + z * scale.se) / min(max(scale.visible, _LEAST_VISIBLE), 1)
         for scale in scales
-        if scale.estimate > _DETECTED * scale.null_se and (scale.k == 1 or scale.visible >= _VISIBLE)
+        if scale.estimate > detected * scale.null_se and (scale.k == 1 or scale.visible >= _VISIBLE)
     ]
-    counted = float(curves.var(axis=0) @ as_weights(ball.weights, len(ball.center)))
-    square = max(floor, min(floor + max(bounds, default=0.0) - counted, ceiling))
+    excess = max(bounds, default=0.0) - counted
+    square = max(floor, min(max(_OVERLAP * floor, excess) if overlapping else floor + excess, ceiling))
     warning = None
     if scales[0].visible < _VISIBLE and square < ceiling:
         warning = (
@@ -86,6 +100,27 @@ def widen_for_bias(
             "Use more rows or fewer inputs, or give the noise's SD if you know it."
         )
     return replace(ball, radius=math.sqrt(square), warning=warning)
+
+
+def warn_of_steepness(band: Ball, X: ArrayLike, fitted: Floats) -> Ball:
+    """Add a warning if the fit changes between neighbouring rows by more than the band's median half-width.
+
+    A jump or a peak may then lie anywhere between them. `fitted` is at the rows X.
+    """
+    rows = standardised(np.asarray(X, dtype=float).reshape(len(fitted), -1))
+    beside = nearest(rows, min(_BAND_NEIGHBOURS, len(rows) - 1), np.random.default_rng(0))
+    steep = np.abs(fitted[beside] - fitted[:, None]).max(axis=1) > np.median(band.band()[1] - band.center)
+    if not steep.any():
+        return band
+    return _with_warning(
+        band,
+        f"At {steep.sum():,} of {len(rows):,} rows the fit changes by more than the band's half-width before "
+        "their two nearest rows, so the band may miss the truth there. The bias-aware ball is the safer claim.",
+    )
+
+
+def _with_warning(ball: Ball, text: str) -> Ball:
+    return replace(ball, warning=f"{ball.warning} {text}" if ball.warning else text)
 
 
 def warn_beyond_data(ball: Ball, X: ArrayLike, points: ArrayLike) -> Ball:
@@ -103,7 +138,7 @@ def warn_beyond_data(ball: Ball, X: ArrayLike, points: ArrayLike) -> Ball:
         f"{share:.0%} of the ball's points lie beyond the data's range, where residuals cannot show bias. "
         "Keep the points within that range."
     )
-    return replace(ball, warning=f"{ball.warning} {beyond}" if ball.warning else beyond)
+    return _with_warning(ball, beyond)
 
 
 def _squared_residuals(members: Sequence[HeldOut], size: int) -> Floats:

@@ -51,6 +51,12 @@ class SharedError:
     visible: float
 
 
+def standardised(X: Floats) -> Floats:
+    """The rows in the units in which neighbours are found."""
+    deviation = X.std(axis=0)
+    return (X - X.mean(axis=0)) / np.where(deviation > 0, deviation, 1)
+
+
 def nearest(points: Floats, k: int, rng: np.random.Generator) -> np.ndarray:
     """Each row's `k` nearest other rows, nearest first, shape (n, k). Ties fall at random."""
     from sklearn.neighbors import NearestNeighbors
@@ -73,8 +79,7 @@ def shared_errors(X: Floats, members: Sequence[HeldOut]) -> Iterator[SharedError
     """`SharedError` for k = 1, 2, 4, ..., 64, with the members' pairs pooled. X is (n, columns)."""
     from scipy.sparse import csr_array
 
-    deviation = X.std(axis=0)
-    points = (X - X.mean(axis=0)) / np.where(deviation > 0, deviation, 1)
+    points = standardised(X)
     most = min(_MOST_NEIGHBOURS, *(len(member.rows) - 1 for member in members))
     rng = np.random.default_rng(0)
     neighbours = [nearest(points[member.rows], most, rng) for member in members]

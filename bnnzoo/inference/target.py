@@ -88,6 +88,7 @@ class Target:
         The names in `data` with one entry per row, which minibatches take together.
     counted
         The name in `data` of each row's weight in the likelihood, which is 0 for a row that only fills up.
+        It stands in for any potential with which the model applies those weights itself.
     spread
         A rough prior SD for some variables. Curvature is then taken under that Gaussian, since the real
         prior may have a kink or no joint mode.

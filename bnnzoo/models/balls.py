@@ -1,11 +1,14 @@
 """Credible balls of a `Posterior`: thin wrappers over `evaluation.balls` and `evaluation.bias`."""
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from bnnzoo.evaluation.balls import Ball, ball_from_blocks, ball_from_draws
-from bnnzoo.evaluation.bias import warn_beyond_data, widen_for_bias
+from bnnzoo.evaluation.bias import warn_beyond_data, warn_of_steepness, widen_for_bias
+from bnnzoo.models.posterior.draws import Draws
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.scoring import encoded, row_blocks
 from bnnzoo.runtime import checks
@@ -81,10 +84,44 @@ def bias_aware_ball(
     if not getattr(fit, "out_of_fold", None):
         raise InputError(
             "A bias-aware ball needs out-of-fold residuals, which only a cross-fitted posterior has. "
-            "Fit CrossFit(LastLayer(...)), and pass the posterior itself."
+            "Fit CrossFit(), and pass the posterior itself."
         )
     rows = encoded(fit, fit.X if X_grid is None else X_grid)
     ball = credible_ball(fit, prob, X=rows, weights=weights)
     noise = fit.likelihood.noise if getattr(fit.likelihood, "name", None) == "gaussian" else None
-    ball = widen_for_bias(ball, fit.X, fit.out_of_fold, fit.network_predictions(rows), noise=noise)
+    networks, overlapping = fit.network_predictions(rows), fit.design.unseen is not None
+    ball = widen_for_bias(ball, fit.X, fit.out_of_fold, networks, noise=noise, overlapping=overlapping)
     return warn_beyond_data(ball, fit.X, rows)
+
+
+def bias_aware_band(posterior: Posterior, X_grid: Any = None, prob: float = 0.95) -> Ball:
+    """A simultaneous band that allows for bias, as a sup-norm ball. Its `band()` gives the two edges.
+
+    Its shape is `sqrt(s^2 + mean(s^2))` for the pointwise SD s, so it is nowhere very narrow. It holds
+    `prob` of the whole draws, and is then stretched as `bias_aware_ball` stretches the L2 ball. Read its
+    `warning`, which is also set where the fit is too steep for the rows to vouch for every point. The
+    arguments are those of `bias_aware_ball`.
+    """
+    widened = bias_aware_ball(posterior, X_grid, prob)
+    stretch = widened.radius / np.quantile(widened.distances, prob)
+    rows = encoded(posterior, posterior.X if X_grid is None else X_grid)
+    variances = _moments(posterior.draws, rows)[1]
+    scale = np.sqrt(variances + variances.mean())
+    blocks = (
+        posterior.function(rows[block]).values / scale[block] for block in row_blocks(posterior, len(rows))
+    )
+    band = ball_from_blocks(blocks, len(rows), prob, "sup")
+    band = replace(
+        band, center=widened.center, radius=float(stretch * band.radius), scale=scale, warning=widened.warning
+    )
+    return warn_of_steepness(band, posterior.X, _moments(posterior.draws, posterior.X)[0])
+
+
+def _moments(draws: Draws, rows: np.ndarray) -> np.ndarray:
+    """The function's mean and variance at encoded rows, with shape (2, rows)."""
+
+    def summarise(link: np.ndarray, _: slice) -> np.ndarray:
+        function = draws.mean(link)
+        return np.stack([function.mean(0), function.var(0)])
+
+    return np.hstack(draws.map(np.asarray(rows), summarise))

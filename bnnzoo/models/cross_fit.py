@@ -1,13 +1,19 @@
-"""Last layers fitted both ways round, and pooled."""
+"""Last layers on networks that each leave out some rows, pooled."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Unpack
 
-from bnnzoo.data.splits import split_rows
+import numpy as np
+
+from bnnzoo.data.splits import count_units, folds, split_rows
+from bnnzoo.data.terms import TermOptions
 from bnnzoo.inference.backend import Backend
+from bnnzoo.models.choosing import features
+from bnnzoo.models.fitting.rows import Rows
 from bnnzoo.models.last_layer import LastLayer
 from bnnzoo.models.model import BaseModel, Model, Monitor, PreparedModel
 from bnnzoo.models.networks.mlp import MLP
@@ -23,33 +29,52 @@ from bnnzoo.runtime.clock import Stopwatch
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.progress import bar
 from bnnzoo.runtime.spec import Spec, shareable
-from bnnzoo.runtime.threads import parallel_map
+from bnnzoo.runtime.threads import one_blas_thread, parallel_map
+
+type Division = tuple[np.ndarray, np.ndarray]
+"""The positions of the rows that train a member's network, and of the others."""
+
+_UNNAMED = LastLayer()
+_FOLDS = 4
 
 
 @dataclass(frozen=True, repr=False)
 class CrossFit(Spec, BaseModel):
-    """Last layers fitted both ways round on fresh splits, with their function draws pooled.
+    """Last layers on networks that each leave out some rows, with their function draws pooled.
 
     One split treats its features as known. The pooled draws also vary as the features do, and every row
-    serves both stages. That the resulting balls cover is measured, not proved.
+    has a residual from a network that never saw it. That the resulting balls cover is measured, not proved.
+
+    With no arguments it is `CrossFit(folds=4, choose=True)`, which is the sharpest.
 
     Parameters
     ----------
     last_layer
         The model of each member. It needs a network to train, and the default `split` of one half.
     repeats
-        The number of splits, each of which gives two members.
+        The number of fresh splits.
+    folds
+        With None, a split gives two members, which train on one half and fit their last layer on the other.
+        A number gives that many, each of which trains on the other folds and fits its last layer on all
+        rows. Each input and three smooth steps in it then join an `MLP`'s features, if the rows allow.
+    choose
+        Try six networks, from smooth to rough, and keep the one that best predicts the rows that it left
+        out. The result's `model` has that network.
     """
 
     name: ClassVar[str] = "cross-fit"
     out_of_fold: ClassVar[bool] = True
 
-    last_layer: LastLayer = LastLayer()  # noqa: RUF009
+    last_layer: LastLayer = _UNNAMED
     _: KW_ONLY
     repeats: int = 2
+    folds: int | None = None
+    choose: bool | None = None
 
     def __post_init__(self) -> None:
         self._check(checks.count, "repeats")
+        self._check(checks.count, "folds", minimum=2)
+        self._check(checks.choice, "choose", choices=(False, True))
         if not isinstance(self.last_layer, LastLayer):
             raise InputError(f"CrossFit takes a LastLayer, not {self.last_layer!r}.")
         if not self.last_layer.trains:
@@ -57,48 +82,99 @@ class CrossFit(Spec, BaseModel):
                 "CrossFit needs a network to train. With fixed features, use the LastLayer itself."
             )
         if self.last_layer.split != 0.5:
-            raise InputError("CrossFit swaps two halves, so it cannot honour split. Leave it at 0.5.")
+            raise InputError("CrossFit makes its own splits, so it cannot honour split. Leave it at 0.5.")
+        if self.last_layer is _UNNAMED and self.choose is None and (self.folds or self.repeats == 2):
+            self._set("choose", True)
+        if self.choose and self.last_layer.network != MLP():
+            raise InputError(
+                "With choose=True the cross-fit picks its own network. Leave out one or the other."
+            )
+        if self.choose and self.folds is None:
+            self._set("folds", _FOLDS)
 
     def parts(self) -> dict[str, Any]:
         """Its own settings, and those of its last layer."""
         return super().parts() | self.last_layer.parts()
 
     def with_parts(self, **parts: Any) -> CrossFit:
-        last_layer, repeats = parts.pop("last_layer", self.last_layer), parts.pop("repeats", self.repeats)
+        """A copy with some settings replaced. Naming a network ends the choice of one, and its folds."""
+        own = {name: parts.pop(name) for name in super().parts() if name in parts}
+        if self.choose and ("network" in parts or "last_layer" in own):
+            own = {"choose": None, "folds": None} | own
         return replace(
-            self, last_layer=last_layer.with_parts(**parts) if parts else last_layer, repeats=repeats
+            self, **own | {"last_layer": own.get("last_layer", self.last_layer).with_parts(**parts)}
         )
 
     def check_inference(self, inference: Backend | None) -> None:
         self.last_layer.check_inference(inference)
 
     def shared(self) -> CrossFit:
-        return self.with_parts(last_layer=self.last_layer.shared())
+        return replace(self, last_layer=self.last_layer.shared())
 
     def member(self) -> LastLayer:
         return self.last_layer
 
     def prepare(
-        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+        self,
+        X: Any,
+        y: Any,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+        **terms: Unpack[TermOptions],
     ) -> PreparedCrossFit:
         """Split the rows and train every member's network, once for any number of backends."""
-        root, rows, watch = seeds.resolve(seed), self.last_layer.read(X, y, missing), Stopwatch()
-        n, strata, network = len(rows.y), rows.strata(), self.last_layer.network
+        root, rows, watch = seeds.resolve(seed), self.last_layer.read(X, y, missing, **terms), Stopwatch()
+        network = self.last_layer.network
         sized = network if isinstance(network, MLP) else BUILT
-        check_networks(sized, -(-n // 2), rows.X[0].size, rows.outputs, 2 * self.repeats)
-        splits = [split_rows(n, 0.5, seeds.derive(root, "split", r), strata) for r in range(self.repeats)]
-        halves = [pair for first, second in splits for pair in ((first, second), (second, first))]
-        with watch.stage("train"), bar(len(halves), "Training members", progress, unit="net") as shown:
+        each = len(rows.y) if self.folds else -(-len(rows.y) // 2)
+        check_networks(sized, each, rows.X[0].size, rows.outputs, self.repeats * (self.folds or 2))
+        divisions = [
+            one for r in range(self.repeats) for one in self._divided(rows, seeds.derive(root, "split", r))
+        ]
+        networks = features.candidates(rows) if self.choose else [network]
+        rounds = features.rounds([held for _, held in divisions], len(networks))
+        total = sum(rivals * len(indices) for rivals, indices in rounds)
+        with watch.stage("train"), bar(total, "Training members", progress, unit="net") as shown:
 
-            def train(index: int) -> Prepared:
-                member = self.last_layer.prepare_on(
-                    rows, *halves[index], seeds.derive(root, "member", index), False
-                )
+            def train(model: CrossFit, index: int) -> Prepared:
+                member = model._member(rows, divisions[index], seeds.derive(root, "member", index))
                 shown.update()
                 return member
 
-            members = parallel_map(train, range(len(halves)))
-        return PreparedCrossFit(self, members, watch.seconds)
+            models = [self.with_parts(network=one, folds=self.folds) for one in networks]
+            found: list[_Rival] = [_Rival(model, []) for model in (models if self.choose else [self])]
+            for rivals, indices in rounds:
+                found = sorted(found, key=_Rival.loss)[:rivals] if rivals < len(found) else found
+                for model, members in found:
+                    members += parallel_map(partial(train, model), indices)
+        return PreparedCrossFit(*found[0], watch.seconds)
+
+    def _divided(self, rows: Rows, seed: int) -> list[Division]:
+        n, strata, groups = len(rows.y), rows.strata(), rows.terms.groups
+        if self.folds:  # a choosing cross-fit takes any table that two halves would
+            most = max(count_units(n, groups), 2) if self.choose else self.folds
+            return folds(n, min(self.folds, most), seed, strata, groups)
+        first, second = split_rows(n, 0.5, seed, strata, groups)
+        return [(first, second), (second, first)]
+
+    def _member(self, rows: Rows, division: Division, seed: int) -> Prepared:
+        if not self.folds:
+            return self.last_layer.prepare_on(rows, *division, seed, False)
+        training, held = division
+        return self.last_layer.prepare_on(rows, training, np.arange(len(rows.y)), seed, False, unseen=held)
+
+
+class _Rival(NamedTuple):
+    """A cross-fit with one candidate network, and the members that it has trained so far."""
+
+    model: CrossFit
+    members: list[Prepared]
+
+    def loss(self) -> float:
+        with one_blas_thread():
+            return features.held_out_loss([member._design for member in self.members])
 
 
 class PreparedCrossFit(PreparedModel):

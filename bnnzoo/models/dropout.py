@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Unpack
 
 import numpy as np
 from scipy.special import logsumexp
 
 from bnnzoo.data.splits import split_rows
+from bnnzoo.data.terms import TermOptions
 from bnnzoo.models.ensembles import TrainedBaseline, TrainedDraws
 from bnnzoo.models.fitting.architecture import Weights
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.rows import read_rows
-from bnnzoo.models.fitting.starts import named
+from bnnzoo.models.fitting.starts import named, suited_parameters
 from bnnzoo.models.full_network import whole_network
-from bnnzoo.models.likelihoods.protocol import member
 from bnnzoo.models.model import PreparedModel
 from bnnzoo.models.networks.layers import Layer
 from bnnzoo.models.networks.training import TrainingSet, train_mlp
-from bnnzoo.models.posterior.draws import Draws, log_likelihood
+from bnnzoo.models.posterior.draws import Draws, log_likelihood, with_shift
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.clock import Stopwatch
 from bnnzoo.runtime.errors import InputError
@@ -74,11 +74,20 @@ class MCDropout(TrainedBaseline):
             raise InputError("MCDropout drops hidden units, so its network needs a hidden layer.")
 
     def prepare(
-        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+        self,
+        X: Any,
+        y: Any,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+        **terms: Unpack[TermOptions],
     ) -> PreparedModel:
         """Choose the rate, train the network and draw its masks, so that `infer` only gathers them."""
         root, watch = seeds.resolve(seed), Stopwatch()
-        design = whole_network(read_rows(X, y, self.likelihood, self.standardize, missing), self.network)
+        design = whole_network(
+            read_rows(X, y, self.likelihood, self.standardize, missing, **terms), self.network
+        )
         check_draws(max(self.draws, _TRIAL_DRAWS), design.size)
         task, rates = design.task(), (self.rate,) if self.rate else _RATES
         if len(task.y) < _FEWEST_ROWS:
@@ -110,15 +119,17 @@ class MCDropout(TrainedBaseline):
     def _trial(self, design: Design, task: TrainingSet, rate: float, runs: int, seed: int) -> _Trial:
         n, rows = len(task.y), design.rows
         strata = task.y if rows.labels else None
-        held, kept = split_rows(n, min(_HELD_BACK, _MOST_HELD_BACK / n), seed, strata)
-        layers, passes = self._train(replace(task, X=task.X[kept], y=task.y[kept]), rate, runs, seed)
+        held, kept = split_rows(n, min(_HELD_BACK, _MOST_HELD_BACK / n), seed, strata, task.terms.groups)
+        layers, passes = self._train(task[kept], rate, runs, seed)
         link = design.architecture.links(_masked(layers, rate, _TRIAL_DRAWS, seed), task.X[held])
-        residuals, trials = task.y[held] - link.mean(0).reshape(len(held), -1)[:, 0], []
+        first, terms, trials = link.mean(0).reshape(len(held), -1)[:, 0], task.terms[held], []
+        link = with_shift(link, terms.offset)
         for share in _NOISE_SHARES:
-            parameters = member(task.likelihood, "estimate")(share * residuals, rows.units)
+            parameters = suited_parameters(task[held], first, rows.units, share)
             each = {name: np.full((_TRIAL_DRAWS, 1), value) for name, value in parameters.items()}
             logs = log_likelihood(rows, Draws(((design, {}),), each, 1).law(link), task.y[held])
-            trials.append(_Trial(logsumexp(logs, axis=0).mean(), rate, parameters, passes * len(kept) / n))
+            score = float(np.average(logsumexp(logs, axis=0), weights=terms.weights))
+            trials.append(_Trial(score, rate, parameters, passes * len(kept) / n))
         return max(trials, key=lambda trial: trial.score)
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 import xarray as xr
 
+from bnnzoo.data.terms import TermOptions
 from bnnzoo.inference.backend import Backend
 from bnnzoo.inference.core.cost import Cost
 from bnnzoo.inference.core.result import Report, labelled
@@ -68,11 +69,18 @@ class _Ensemble(TrainedBaseline):
         self._check(checks.count, "members")
 
     def prepare(
-        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+        self,
+        X: Any,
+        y: Any,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+        **terms: Unpack[TermOptions],
     ) -> PreparedModel:
         """Train the members, side by side. They are the draws, so `infer` only gathers them."""
         root, watch = seeds.resolve(seed), Stopwatch()
-        rows = read_rows(X, y, self.likelihood, self.standardize, missing)
+        rows = read_rows(X, y, self.likelihood, self.standardize, missing, **terms)
         design = whole_network(rows, self.network, self.members)
         task, resample = design.task(), self.resample and self.members > 1
         with (

@@ -1,10 +1,11 @@
 """A network in which every weight is Bayesian."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
+from bnnzoo.data.terms import TermOptions
 from bnnzoo.models.fitting.architecture import Architecture
 from bnnzoo.models.fitting.dense import dense
 from bnnzoo.models.fitting.design import Design
@@ -54,10 +55,17 @@ class FullNetwork(Spec, BaseModel):
         return dense(self.network)
 
     def prepare(
-        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+        self,
+        X: Any,
+        y: Any,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+        **terms: Unpack[TermOptions],
     ) -> Prepared:
         """Check the rows. Starts are trained when a backend first needs them, and then kept."""
-        rows = read_rows(X, y, self.likelihood, self.standardize, missing)
+        rows = read_rows(X, y, self.likelihood, self.standardize, missing, **terms)
         return Prepared(self, whole_network(rows, self.network), seeds.resolve(seed), Stopwatch().seconds)
 
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
 from bnnzoo.data.splits import split_rows
+from bnnzoo.data.terms import TermOptions
 from bnnzoo.inference.backend import Backend
 from bnnzoo.inference.nuts import NUTS
 from bnnzoo.inference.running import check_size
 from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.main_effects import MainEffects
 from bnnzoo.models.fitting.options import check_parts
 from bnnzoo.models.fitting.rows import Rows, Standardize, read_rows
 from bnnzoo.models.likelihoods.protocol import Likelihood
@@ -89,16 +91,25 @@ class LastLayer(Spec, BaseModel):
         return self.with_parts(prior=Normal())
 
     def prepare(
-        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+        self,
+        X: Any,
+        y: Any,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+        **terms: Unpack[TermOptions],
     ) -> Prepared:
         """Split the rows and train the network, once for any number of backends and priors."""
-        seed, rows = seeds.resolve(seed), self.read(X, y, missing)
+        seed, rows = seeds.resolve(seed), self.read(X, y, missing, **terms)
         if not self.trains:
             return self.prepare_on(rows, np.arange(0), np.arange(len(rows.y)), seed, progress)
-        halves = split_rows(len(rows.y), self.split, seeds.derive(seed, "split"), rows.strata())
+        halves = split_rows(
+            len(rows.y), self.split, seeds.derive(seed, "split"), rows.strata(), rows.terms.groups
+        )
         return self.prepare_on(rows, *halves, seed, progress)
 
-    def read(self, X: Any, y: Any, missing: str) -> Rows:
+    def read(self, X: Any, y: Any, missing: str, **terms: Unpack[TermOptions]) -> Rows:
         """The rows, checked and encoded for this model."""
         keras = (
             "trained"
@@ -107,12 +118,22 @@ class LastLayer(Spec, BaseModel):
             if callable(self.network)
             else None
         )
-        return read_rows(X, y, self.likelihood, self.standardize, missing, keras=keras)
+        return read_rows(X, y, self.likelihood, self.standardize, missing, keras=keras, **terms)
 
     def prepare_on(
-        self, rows: Rows, training: np.ndarray, used: np.ndarray, seed: int, progress: bool
+        self,
+        rows: Rows,
+        training: np.ndarray,
+        used: np.ndarray,
+        seed: int,
+        progress: bool,
+        *,
+        unseen: np.ndarray | None = None,
     ) -> Prepared:
-        """Train on the rows at the positions `training`, and leave those at `used` to PyMC."""
+        """Train on the rows at the positions `training`, and leave those at `used` to PyMC.
+
+        With `unseen`, the rows that training leaves out, an `MLP` also gets `MainEffects`.
+        """
         network, watch, passes = self.network, Stopwatch(), 0.0
         design = Design(rows, used, frequencies=(*network.periodic,) if isinstance(network, MLP) else ())
         with one_blas_thread(), watch.stage("train"):
@@ -123,10 +144,13 @@ class LastLayer(Spec, BaseModel):
                 schedule = task.schedule(network, seed)
                 *hidden, head = train_mlp(network, task, schedule, progress)
                 features = DenseFeatures(tuple(hidden), network.activations)
-                design = replace(design, extractor=features, head=head)
+                beside = None if unseen is None else MainEffects.affordable(rows)
+                design = replace(design, extractor=features, main_effects=beside)
+                idle = np.zeros((design.width - features.width, rows.outputs))
+                design = replace(design, head=(np.vstack([head[0], idle]), head[1]))
                 passes = schedule.passes
             elif callable(network):
                 task = Design(rows, training).task()
                 design = Design(rows, used, *train_built(network, task, seed, progress))
                 passes = task.schedule(BUILT, seed).passes
-        return Prepared(self, design, seed, watch.seconds, passes)
+        return Prepared(self, replace(design, unseen=unseen), seed, watch.seconds, passes)

@@ -18,11 +18,13 @@ from bnnzoo.data.encoder import Encoder
 from bnnzoo.data.robust import RobustScaling
 from bnnzoo.data.scaling import Scaling
 from bnnzoo.data.target import Labels
+from bnnzoo.data.terms import NAMES, Terms
 from bnnzoo.evaluation.diagnostics import Diagnostics
 from bnnzoo.inference.core.result import Report
 from bnnzoo.models.archive import keras_file
 from bnnzoo.models.archive.format import FORMAT, VERSION, migrated, probe
 from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.main_effects import MainEffects
 from bnnzoo.models.fitting.rows import Rows
 from bnnzoo.models.likelihoods.protocol import Likelihood, Units
 from bnnzoo.models.model import Model, as_model
@@ -192,6 +194,7 @@ def _rows(archive: zipfile.ZipFile, stored: dict[str, Any], own: Mapping[str, An
         else Scaling(*plain),
         Scaling(arrays["y_centre"], arrays["y_scale"]),
         Units(*stored["units"]),
+        Terms(*(arrays.get(name) for name in NAMES), columns=stored.get("columns", {})),  # type: ignore[misc]
     )
 
 
@@ -210,8 +213,17 @@ def _design(
     elif f"{folder}/network.keras" in archive.namelist():
         extractor = keras_file.from_bytes(archive.read(f"{folder}/network.keras"), custom_objects)
     head = (arrays["head_weights"], arrays["head_bias"]) if "head_bias" in arrays else None
-    frequencies = tuple(stored.get("frequencies", ()))
-    return Design(rows, arrays["used"], extractor, head, scales=stored["scales"], frequencies=frequencies)
+    curved = stored.get("main_effects")
+    return Design(
+        rows,
+        arrays["used"],
+        extractor,
+        head,
+        scales=stored["scales"],
+        frequencies=tuple(stored.get("frequencies", ())),
+        main_effects=None if curved is None else MainEffects.on(rows, curved),
+        unseen=arrays.get("unseen"),
+    )
 
 
 class _Unsaved:

@@ -5,8 +5,9 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, Unpack
 
+from bnnzoo.data.terms import NAMES, TermOptions, given_options
 from bnnzoo.inference.backend import Backend
 from bnnzoo.models.fitting.architecture import Architecture
 from bnnzoo.models.fitting.dense import Linear
@@ -90,9 +91,16 @@ class BaseModel(ABC):
 
     @abstractmethod
     def prepare(
-        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+        self,
+        X: Any,
+        y: Any,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+        **terms: Unpack[TermOptions],
     ) -> PreparedModel:
-        """Check the rows, and do whatever all backends share."""
+        """Check the rows, and do whatever all backends share. `terms` are the last four options of `fit`."""
 
     def fit(
         self,
@@ -104,6 +112,10 @@ class BaseModel(ABC):
         progress: bool = True,
         missing: str = "refuse",
         monitor: Monitor | None = None,
+        exposure: Any = None,
+        offset: Any = None,
+        weights: Any = None,
+        groups: Any = None,
     ) -> Posterior:
         """`prepare`, and then `infer`, from one seed.
 
@@ -121,10 +133,16 @@ class BaseModel(ABC):
             "refuse" missing values, "drop" their rows, or "impute" them.
         monitor
             See `Prepared.infer`.
+        exposure, offset, weights, groups
+            Each is a value for each row, or the name of a column of X, which is then no input. An exposure
+            multiplies the rate of counts, and an offset is added to the link. A weight of 2 is the row
+            twice. The rows of a group stay on one side of every split.
         """
         self.check_inference(inference)
         seed = seeds.resolve(seed)
-        prepared = self.prepare(X, y, seed=seed, progress=progress, missing=missing)
+        terms = given_options({"exposure": exposure, "offset": offset, "weights": weights, "groups": groups})
+        _check_takes(self.prepare, terms)
+        prepared = self.prepare(X, y, seed=seed, progress=progress, missing=missing, **terms)
         return prepared.infer(inference, seed=seed, progress=progress, monitor=monitor)
 
     def parts(self) -> dict[str, Any]:
@@ -179,11 +197,19 @@ class _Adapted(BaseModel):
         return repr(self.own)
 
     def prepare(
-        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+        self,
+        X: Any,
+        y: Any,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+        **terms: Unpack[TermOptions],
     ) -> PreparedModel:
+        given = given_options(terms)
         if hasattr(self.own, "prepare"):
-            return _call(self.own.prepare, X, y, seed=seed, progress=progress, missing=missing)
-        return _Unfitted(self, X, y, missing)
+            return _call(self.own.prepare, X, y, seed=seed, progress=progress, missing=missing, **given)
+        return _Unfitted(self, X, y, {"missing": missing} | given)
 
     def fit(self, X: Any, y: Any, *, seed: int | None = None, **options: Any) -> Posterior:
         defaults = {"inference": None, "progress": True, "missing": "refuse"}
@@ -203,7 +229,7 @@ class _Unfitted(PreparedModel):
     model: _Adapted
     X: Any
     y: Any
-    missing: str
+    options: dict[str, Any]
     timings: dict[str, float] = field(default_factory=dict)
 
     def infer(
@@ -215,13 +241,22 @@ class _Unfitted(PreparedModel):
         monitor: Monitor | None = None,
     ) -> Posterior:
         options = {"inference": inference, "progress": progress, "monitor": monitor}
-        return self.model.fit(self.X, self.y, seed=seed, missing=self.missing, **options)
+        return self.model.fit(self.X, self.y, seed=seed, **self.options, **options)
 
 
 def _call[T](function: Callable[..., T], X: Any, y: Any, **options: Any) -> T:
     """Call a user's function. It need not take an option that asks for nothing, and keeps its own default."""
     idle = {"inference": None, "missing": "refuse", "monitor": None, "progress": options["progress"]}
+    terms = given_options({name: options.pop(name, None) for name in NAMES})
+    _check_takes(function, terms)
     taken = inspect.signature(function).parameters
     wanted = {name for name, p in taken.items() if p.default is p.empty or name == "progress"}
     given = {k: v for k, v in options.items() if k in wanted or k not in idle or v != idle[k]}
-    return function(X, y, **given)
+    return function(X, y, **given, **terms)
+
+
+def _check_takes(function: Callable[..., Any], terms: Mapping[str, Any]) -> None:
+    taken = inspect.signature(function).parameters
+    if not any(p.kind is p.VAR_KEYWORD for p in taken.values()):
+        for name in terms.keys() - taken.keys():
+            raise InputError(f"This model takes no {name}. Give it that option, or leave {name} out.")

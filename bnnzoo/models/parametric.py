@@ -1,10 +1,11 @@
 """The base of a user's own model, given as a formula."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from bnnzoo.data.terms import TermOptions
 from bnnzoo.models.fitting.architecture import Architecture
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.options import check_parts
@@ -38,9 +39,16 @@ class ParametricModel(BaseModel, Architecture):
         return self
 
     def prepare(
-        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+        self,
+        X: Any,
+        y: Any,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+        **terms: Unpack[TermOptions],
     ) -> Prepared:
         """Check and encode the rows, all of which go to PyMC."""
-        rows = read_rows(X, y, self.likelihood, self.standardize, missing)
+        rows = read_rows(X, y, self.likelihood, self.standardize, missing, **terms)
         design = Design(rows, np.arange(len(rows.y)), architecture=self)
         return Prepared(self, design, seeds.resolve(seed), {})

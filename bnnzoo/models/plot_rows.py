@@ -53,11 +53,17 @@ def along_input(
         else encoded(posterior, X)
     )
     others = " (other inputs at typical values)" if X is None and rows.shape[1] > 1 else ""
+    name = posterior.design.rows.target or "y"
+    if (shift := posterior.design.rows.terms.shift) is not None and classes is None:
+        counts = posterior.design.rows.task == "counts"
+        y, name = (
+            (y / np.exp(shift), f"{name} per unit of exposure")
+            if counts
+            else (y - shift, f"{name} less the offset")
+        )
     labels = {
         "data": (seen, y if classes is None else y == classes[-1]),
         "xlabel": f"{posterior.input_names[column]}{others}",
-        "ylabel": (posterior.design.rows.target or "y")
-        if classes is None
-        else f"probability of {classes[-1]}",
+        "ylabel": name if classes is None else f"probability of {classes[-1]}",
     }
     return rows, np.asarray(rows)[:, column], labels

@@ -57,7 +57,7 @@ def fit(
     curves : int
         How many draws to show.
     predictive : bool
-        Whether to show the band of new y, for a numeric y.
+        Whether to show the band of new y, for a numeric y with no exposure or offset.
     along : str or int
         The input on the horizontal axis.
     extend : float
@@ -74,7 +74,7 @@ def fit(
             x, function, list(classes), prob=prob, band=band, blowup=blowup, xlabel=labels["xlabel"], ax=ax
         )
     edges = None
-    if predictive and classes is None:
+    if predictive and classes is None and not posterior.design.rows.terms.shifting():
         edges = tuple(posterior.predict(rows, prob)[["predictive_lower", "predictive_upper"]].to_numpy().T)
     check_pairing(X, truth)
     true = truth(np.asarray(rows)) if callable(truth) else truth
@@ -167,7 +167,9 @@ def reliability(
     if posterior.classes is None:
         raise InputError("A reliability curve is for classes. For a numeric y, use plots.ecdf.")
     check_pairing(X, y)
-    table = mean_probabilities(posterior, X)
+    table = mean_probabilities(
+        posterior, X, posterior.design.rows.new_terms(X, {"offset": None}, "refuse").offset
+    )
     return calibration.reliability(as_vector(y), table, list(posterior.classes), bins=bins, prob=prob, ax=ax)
 
 

@@ -187,8 +187,11 @@ class Prepared(PreparedModel):
         The features, the scaling and the prior's scales stay as they are.
         """
         truth, design = self.prior(1, seed), self._scaled
+        terms = design.rows.terms[design.used]
+        if terms.weights is not None:
+            raise InputError("A weighted row stands for several with one y, which cannot be simulated.")
         y = design.rows.y.copy()
-        y[design.used] = truth.predictive(self.rows()[0], seed=truth.seed).values[0, 0]
+        y[design.used] = truth.predictive(self.rows()[0], seed=truth.seed, **terms.shifting()).values[0, 0]
         return Prepared(self.model, replace(design, rows=replace(design.rows, y=y)), truth.seed, {}), truth
 
     def target(self, progress: bool = False, watch: Stopwatch | None = None) -> Target:

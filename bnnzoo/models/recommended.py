@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 from bnnzoo.data.dataset import encode
 from bnnzoo.data.target import note_coded_classes
+from bnnzoo.data.terms import TermOptions
 from bnnzoo.inference.backend import Backend
 from bnnzoo.inference.core.result import Report
 from bnnzoo.models.choosing import search
@@ -16,6 +17,7 @@ from bnnzoo.models.fitting.options import check_parts
 from bnnzoo.models.fitting.rows import Rows, read_rows
 from bnnzoo.models.full_network import FullNetwork, whole_network
 from bnnzoo.models.likelihoods.mixture import Mixture
+from bnnzoo.models.likelihoods.negative_binomial import NegativeBinomial
 from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.model import BaseModel, PreparedModel
 from bnnzoo.models.networks.mlp import MLP
@@ -43,7 +45,8 @@ class Recommended(Spec, BaseModel):
     Parameters
     ----------
     likelihood
-        With None it follows y, as for `LastLayer`, but a numeric y gets `Mixture`.
+        With None it follows y, as for `LastLayer`, but a numeric y gets `Mixture`, and counts with an
+        exposure get `NegativeBinomial`.
     effort
         A factor of up to 100 on the steps of training and of sampling, and so about on the time.
     """
@@ -61,24 +64,31 @@ class Recommended(Spec, BaseModel):
             raise InputError(f"effort may be at most {_MOST_EFFORT}, not {self.effort:g}.")
 
     def choose(
-        self, X: Any, y: Any, *, missing: str = "refuse", seed: int | None = 0
+        self, X: Any, y: Any, *, missing: str = "refuse", seed: int | None = 0, **terms: Unpack[TermOptions]
     ) -> tuple[FullNetwork, Backend]:
         """The model and the backend that `fit` would use with this seed. It trains the candidates to see.
 
         The backend is the last run alone. In `fit`, the run on held-back rows is its burn-in.
         """
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # the fit itself gives them
-            rows, root = self._read(X, y, missing), seeds.resolve(seed)
+            rows, root = self._read(X, y, missing, **terms), seeds.resolve(seed)
         sizes = Sizes(len(rows.y), rows.X.shape[1], self.effort)
         with one_blas_thread():
             network = search.best_network(rows, sizes, search.held_back(rows, root), root)
         return _model(network, rows), sizes.backend(whole_network(rows, network).size)
 
     def prepare(
-        self, X: Any, y: Any, *, seed: int | None = None, progress: bool = True, missing: str = "refuse"
+        self,
+        X: Any,
+        y: Any,
+        *,
+        seed: int | None = None,
+        progress: bool = True,
+        missing: str = "refuse",
+        **terms: Unpack[TermOptions],
     ) -> PreparedModel:
         """Choose a network, train its starts and check it. `infer` then runs the chains on all rows."""
-        rows, root, watch = self._read(X, y, missing), seeds.resolve(seed), Stopwatch()
+        rows, root, watch = self._read(X, y, missing, **terms), seeds.resolve(seed), Stopwatch()
         sizes, held = Sizes(len(rows.y), rows.X.shape[1], self.effort), search.held_back(rows, root)
         with one_blas_thread(), watch.stage("train"), bar(3, "Choosing", progress, unit="stage") as shown:
             network = search.best_network(rows, sizes, held, root)
@@ -92,14 +102,16 @@ class Recommended(Spec, BaseModel):
         prepared = Prepared(model, design, root, watch.seconds, starts=ends)
         return _Chosen(prepared, sizes.backend(design.size), check)
 
-    def _read(self, X: Any, y: Any, missing: str) -> Rows:
+    def _read(self, X: Any, y: Any, missing: str, **terms: Unpack[TermOptions]) -> Rows:
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # read_rows gives them
-            data = encode(X, y, missing=missing)
+            data = encode(X, y, missing=missing, **terms)
         likelihood = self.likelihood
-        if likelihood is None and data.task == "numbers":
+        if likelihood is None and data.terms.exposure is not None:
+            likelihood = NegativeBinomial()
+        elif likelihood is None and data.task == "numbers":
             note_coded_classes(data.y, data.target)
             likelihood = Mixture()
-        return read_rows(X, y, likelihood, "robust", missing)
+        return read_rows(X, y, likelihood, "robust", missing, **terms)
 
 
 def _model(network: MLP, rows: Rows) -> FullNetwork:

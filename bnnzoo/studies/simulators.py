@@ -72,7 +72,8 @@ class FunctionSimulator:
             function = function[..., -1] - function.mean(axis=-1)
         weights = (posterior.idata["posterior"][name].values for name in self._hidden)
         norms = (np.linalg.norm(each.reshape(*each.shape[:2], -1), axis=-1) for each in weights)
-        return np.dstack([function, *norms, total_log_likelihood(posterior, X, y)])
+        terms = posterior.design.rows.terms[posterior.design.used].shifting()
+        return np.dstack([function, *norms, total_log_likelihood(posterior, X, y, **terms)])
 
 
 class PlainSimulator:

@@ -20,7 +20,9 @@ def candidates(target: Target, wanted: str) -> list[Coordinates]:
             'other than SpikeAndSlab(learn=...). Use "auto".'
         )
     if wanted == "integrated" and not head.gaussian:
-        raise InputError('coordinates="integrated" needs the Gaussian likelihood. Use "whitened" or "auto".')
+        raise InputError(
+            'coordinates="integrated" needs the Gaussian likelihood and no weights. Use "whitened" or "auto".'
+        )
     shared = (prior.law, tuple(prior.scales))
     scaled = ScaledWeights(*shared)
     if wanted == "scaled":

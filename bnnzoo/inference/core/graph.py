@@ -65,7 +65,7 @@ class Graph:
         _check_supported(model)
         self.x64 = not target.single
         self.dims, self.coords = labels.dims_of(model), labels.coords_of(model)
-        self.has_potentials = bool(model.potentials)
+        self.has_potentials = bool(model.potentials) and not target.counted
         self._arguments = tuple(target.data)
         self._reported = [variable.name for variable in model.unobserved_RVs]
         self._kernels: dict[Hashable, Compiled] = {}

@@ -52,8 +52,9 @@ def _write_rows(archive: zipfile.ZipFile, rows: Rows) -> dict[str, Any]:
     arrays = {"X": rows.X, "y": rows.response(rows.y) if rows.labels else rows.y}
     for axis, scaling in (("x", rows.x_scaling), ("y", rows.y_scaling)):
         arrays |= {f"{axis}_{name}": values for name, values in vars(scaling).items()}
-    _write_arrays(archive, "rows.npz", arrays)
+    _write_arrays(archive, "rows.npz", arrays | rows.terms.given())
     return {
+        "columns": dict(rows.terms.columns),
         "target": rows.target,
         "encoder": rows.encoder.to_dict(),
         "labels": rows.labels.to_dict() if rows.labels else None,
@@ -66,6 +67,8 @@ def _write_rows(archive: zipfile.ZipFile, rows: Rows) -> dict[str, Any]:
 def _write_member(archive: zipfile.ZipFile, folder: str, member: PosteriorRecord) -> dict[str, Any]:
     design, extractor = member.design, member.design.extractor
     arrays, features = {"used": design.used}, None
+    if design.unseen is not None:
+        arrays["unseen"] = design.unseen
     if design.head:
         arrays |= {"head_weights": design.head[0], "head_bias": design.head[1]}
     if isinstance(extractor, DenseFeatures):
@@ -92,6 +95,7 @@ def _write_member(archive: zipfile.ZipFile, folder: str, member: PosteriorRecord
         "diagnostics": member.diagnostics.to_dict(),
         "history": None if member.history is None else member.history.astype(float).to_dict("tight"),
         "features": features,
+        "main_effects": design.main_effects and design.main_effects.curved,
         "frequencies": design.frequencies,
         "probe": None if shareable(member.model) else probe(design, member.idata),
         "scales": dict(design.scales),

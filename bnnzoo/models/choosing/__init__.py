@@ -1,1 +1,1 @@
-"""How `Recommended` sizes, chooses and checks its model."""
+"""How `Recommended` and `CrossFit` size, choose and check their networks."""

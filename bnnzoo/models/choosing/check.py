@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from bnnzoo.data.encoder import Encoded
+from bnnzoo.data.terms import in_proportion
 from bnnzoo.inference.mclmc import MCLMC
 from bnnzoo.models.choosing.yardsticks import LINEAR, TREES, yardstick_losses
 from bnnzoo.models.fitting.design import Design
@@ -84,19 +85,21 @@ def run_held_back(
         own, part = starts[index :: len(held)], replace(design, used=np.setdiff1d(design.used, fold))
         prepared = Prepared(model, part, seed, {}, starts=own)
         fit = prepared._unjudged(replace(backend, chains=len(own)), derive(seed, "check", index), False)
-        X, y = rows.X[fold].view(Encoded), rows.y[fold]
-        scores.append([fit.pit(X, y), _losses(fit, X, y)])
+        X, y, terms = rows.X[fold].view(Encoded), rows.y[fold], rows.terms[fold].shifting()
+        scores.append([fit.pit(X, y, **terms), _losses(fit, X, y, terms)])
         ends += [_end(fit, chain, start) for chain, start in enumerate(own)]
-    pit, losses = np.hstack(scores)
+    weights = rows.terms[np.concatenate(held)].weights
+    counted = slice(None) if weights is None else in_proportion(weights, len(weights))
+    pit, losses = np.hstack(scores)[:, counted]
     by_fold = parallel_map(partial(yardstick_losses, rows), held)
-    yardsticks = {name: np.concatenate([each[name] for each in by_fold]) for name in by_fold[0]}
+    yardsticks = {name: np.concatenate([each[name] for each in by_fold])[counted] for name in by_fold[0]}
     return HeldBack(pit, losses, yardsticks, bool(rows.labels)), ends
 
 
-def _losses(fit: Posterior, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _losses(fit: Posterior, X: np.ndarray, y: np.ndarray, terms: Mapping[str, np.ndarray]) -> np.ndarray:
     if fit.classes is not None:
-        return -fit.log_density(X, y)
-    return (fit.function(X).values.mean((0, 1)) - y) ** 2
+        return -fit.log_density(X, y, **terms)
+    return (fit.function(X, "response", **terms).values.mean((0, 1)) - y) ** 2
 
 
 def _end(fit: Posterior, chain: int, start: Start) -> Start:

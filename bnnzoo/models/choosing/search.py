@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnnzoo.data.splits import folds
+from bnnzoo.data.splits import count_units, folds
 from bnnzoo.models.choosing.sizes import CHAINS, Sizes
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.rows import Rows
-from bnnzoo.models.fitting.starts import Start, named
+from bnnzoo.models.fitting.starts import Start, named, suited_parameters
 from bnnzoo.models.full_network import whole_network
-from bnnzoo.models.likelihoods.protocol import member
 from bnnzoo.models.networks.layers import forward
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.models.networks.training import TrainingSet, train_and_score
@@ -39,9 +38,9 @@ class _Trained(NamedTuple):
 
 def held_back(rows: Rows, seed: int) -> list[np.ndarray]:
     """Up to four folds that share no row, each a tenth of the rows and at most 1,000."""
-    n = len(rows.y)
-    parts = min(max(_PARTS, -(-n // _MOST_IN_FOLD)), n)
-    return [held for _, held in folds(n, parts, derive(seed, "folds"), rows.strata())[:FOLDS]]
+    n, groups = len(rows.y), rows.terms.groups
+    parts = max(min(max(_PARTS, -(-n // _MOST_IN_FOLD)), count_units(n, groups)), 2)
+    return [held for _, held in folds(n, parts, derive(seed, "folds"), rows.strata(), groups)[:FOLDS]]
 
 
 def best_network(rows: Rows, sizes: Sizes, held: Sequence[np.ndarray], seed: int) -> MLP:
@@ -83,9 +82,9 @@ def _train(rows: Rows, network: MLP, held: Sequence[np.ndarray], steps: int, see
         schedule = replace(schedule, training=np.setdiff1d(design.used, fold), validation=fold)
         schedule = replace(schedule, steps=steps, checks=_CHECKS)
         layers, losses = train_and_score(network, _unrounded(task, design, own), schedule, False)
-        residuals = task.y[fold] - forward(task.X[fold], layers, network.activations)[:, 0]
-        parameters = member(task.likelihood, "estimate")(residuals, rows.units)
-        return _Trained(Start(named(layers), parameters, schedule.passes), losses, residuals)
+        link = forward(task.X[fold], layers, network.activations)[:, 0]
+        start = Start(named(layers), suited_parameters(task[fold], link, rows.units), schedule.passes)
+        return _Trained(start, losses, (task.y[fold] - link)[task.terms[fold].copies()])
 
     return parallel_map(one, range(len(held)))
 

@@ -6,6 +6,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bnnzoo.data.scaling import Scaling
+from bnnzoo.data.terms import Terms
 from bnnzoo.models.fitting.rows import Rows
 
 LINEAR, TREES = "a linear model", "boosted trees"
@@ -25,20 +26,37 @@ def yardstick_losses(rows: Rows, fold: np.ndarray) -> dict[str, np.ndarray]:
         y, losses = rows.response(rows.y), _log_losses
         linear, trees = LogisticRegression(max_iter=_MOST_ITERATIONS), HistGradientBoostingClassifier
     else:
-        y, losses = rows.y, _squared_errors
+        y, losses = rows.y, _count_errors if rows.task == "counts" else _squared_errors
         linear, trees = RidgeCV(_PENALTIES), HistGradientBoostingRegressor
     models = {LINEAR: linear, TREES: trees(**_TREES)}
     with threadpool_limits(1, "openmp"):  # the folds already fill the cores
-        return {name: losses(model, X, y, others, fold) for name, model in models.items()}
+        return {name: losses(model, X, y, rows.terms, others, fold) for name, model in models.items()}
 
 
-def _squared_errors(model: Any, X: np.ndarray, y: np.ndarray, fit: np.ndarray, new: np.ndarray) -> np.ndarray:
+def _squared_errors(
+    model: Any, X: np.ndarray, y: np.ndarray, terms: Terms, fit: np.ndarray, new: np.ndarray
+) -> np.ndarray:
+    y = y if terms.shift is None else y - terms.shift
     if len(fit) < 2:
         return (y[fit].mean() - y[new]) ** 2
-    return (model.fit(X[fit], y[fit]).predict(X[new]) - y[new]) ** 2
+    return (model.fit(X[fit], y[fit], terms[fit].weights).predict(X[new]) - y[new]) ** 2
 
 
-def _log_losses(model: Any, X: np.ndarray, y: np.ndarray, fit: np.ndarray, new: np.ndarray) -> np.ndarray:
+def _count_errors(
+    model: Any, X: np.ndarray, y: np.ndarray, terms: Terms, fit: np.ndarray, new: np.ndarray
+) -> np.ndarray:
+    """The model is of the rate, and a row counts by its exposure."""
+    if terms.shift is None:
+        return _squared_errors(model, X, y, terms, fit, new)
+    exposure = np.exp(terms.shift)
+    rates = Terms(weights=exposure / exposure.mean() * (1.0 if terms.weights is None else terms.weights))
+    return exposure[new] ** 2 * _squared_errors(model, X, y / exposure, rates, fit, new)
+
+
+def _log_losses(
+    model: Any, X: np.ndarray, y: np.ndarray, terms: Terms, fit: np.ndarray, new: np.ndarray
+) -> np.ndarray:
     probabilities, seen = np.zeros((len(new), y.max() + 1)), np.unique(y[fit])
-    probabilities[:, seen] = model.fit(X[fit], y[fit]).predict_proba(X[new]) if len(seen) > 1 else 1
+    weights = terms[fit].weights
+    probabilities[:, seen] = model.fit(X[fit], y[fit], weights).predict_proba(X[new]) if len(seen) > 1 else 1
     return -np.log(np.maximum(probabilities[np.arange(len(new)), y[new]], _LEAST_PROBABILITY))

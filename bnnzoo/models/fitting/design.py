@@ -3,13 +3,17 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from bnnzoo.data.frames import unique
 from bnnzoo.data.robust import RobustScaling
+from bnnzoo.data.terms import Terms
 from bnnzoo.models.fitting.architecture import Architecture, Weights
 from bnnzoo.models.fitting.dense import Linear
+from bnnzoo.models.fitting.main_effects import MainEffects
 from bnnzoo.models.fitting.rows import Rows
 from bnnzoo.models.networks import periodic
 from bnnzoo.models.networks.layers import DenseFeatures, Layer
@@ -34,6 +38,10 @@ class Design:
         Those of the periodic features that are set beside the inputs.
     padded
         Samplers see the rows filled up to one of a few sizes, so that they seldom compile anew.
+    main_effects
+        Features of one input each, which follow the trained ones.
+    unseen
+        Positions of the rows that the trained network never saw, where they are not just those in `used`.
     """
 
     rows: Rows
@@ -44,6 +52,8 @@ class Design:
     scales: Mapping[str, float] = field(default_factory=dict)
     frequencies: tuple[float, ...] = ()
     padded: bool = False
+    main_effects: MainEffects | None = None
+    unseen: np.ndarray | None = None
 
     @property
     def input_names(self) -> list[str]:
@@ -53,7 +63,20 @@ class Design:
     @property
     def width(self) -> int:
         """The number of features."""
-        return self.extractor.width if self.extractor else len(self.input_names)
+        return len(self.feature_names)
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        """A name for each feature."""
+        if not self.extractor:
+            return self.input_names
+        beside = self.main_effects.names(self.rows.encoder.names) if self.main_effects else []
+        return unique([*(f"h{j}" for j in range(self.extractor.width)), *beside])
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """Positions of the rows that the trained network never saw."""
+        return self.used if self.unseen is None else self.unseen
 
     @property
     def size(self) -> int:
@@ -62,21 +85,28 @@ class Design:
 
     def features(self, encoded: np.ndarray) -> np.ndarray:
         """The inputs of the architecture, shape (rows, features), for encoded rows."""
-        inputs = periodic.expand(self.rows.x_scaling.apply(np.asarray(encoded)), self.frequencies)
-        return self.extractor(inputs) if self.extractor else inputs
+        scaled = self.rows.x_scaling.apply(np.asarray(encoded))
+        inputs = periodic.expand(scaled, self.frequencies)
+        features = self.extractor(inputs) if self.extractor else inputs
+        return np.hstack([features, self.main_effects(scaled)]) if self.main_effects else features
 
     def task(self) -> TrainingSet:
         """The rows that are fitted, as the architecture sees them."""
         rows = self.rows
         X, y = self.features(rows.X[self.used]), rows.response(rows.y)[self.used]
-        return TrainingSet(X, y, rows.likelihood, rows.outputs, isinstance(rows.x_scaling, RobustScaling))
+        terms = rows.terms[self.used]
+        shift, scaled = rows.shift(terms), isinstance(rows.x_scaling, RobustScaling)
+        if shift is not None and rows.task == "real":
+            y, shift = y - shift, None
+        left = Terms(None, shift, terms.weights, terms.groups)
+        return TrainingSet(X, y, rows.likelihood, rows.outputs, scaled, left)
 
     def coords(self) -> dict[str, list[Any]]:
         """Labels for the weights' dimensions."""
         rows = self.rows
-        coords: dict[str, list[Any]] = {
-            "feature": [f"h{j}" for j in range(self.width)] if self.extractor else self.input_names
-        }
+        coords: dict[str, list[Any]] = {"feature": list(self.feature_names)}
+        if not self.extractor:
+            coords["input"] = rows.encoder.inputs
         for block in self.blocks():
             for dim, size in zip(block.dims, block.shape, strict=True):
                 coords.setdefault(dim, rows.output_names if dim == "output" else list(range(size)))
@@ -85,7 +115,16 @@ class Design:
     def blocks(self) -> list[Block]:
         """The architecture's blocks, with their suggested scales."""
         blocks = self.architecture.blocks(self.width, self.rows.outputs)
-        return [replace(block, scale=self.scales.get(block.name, 1.0)) for block in blocks]
+        position = {name: j for j, name in enumerate(self.rows.encoder.inputs)}
+        sources = np.resize([position[name] for name in self.rows.encoder.sources], self.width).tolist()
+        return [
+            replace(
+                block,
+                scale=self.scales.get(block.name, 1.0),
+                inputs=(*sources,) if block.dims[:1] == ("feature",) and not self.extractor else (),
+            )
+            for block in blocks
+        ]
 
     def link(self, draws: Weights, encoded: np.ndarray) -> np.ndarray:
         """The outputs for each draw, shape (draws, rows), with a last axis if there are several."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from bnnzoo.inference.target import Target
 from bnnzoo.models.fitting.dense import DenseNetwork
+from bnnzoo.models.fitting.pymc_model import BY_ROW, shifted
 from bnnzoo.models.likelihoods.bernoulli import Bernoulli
 from bnnzoo.models.likelihoods.protocol import Likelihood, Units
 from bnnzoo.runtime.clock import exclusive
@@ -49,15 +50,19 @@ class DenseHead:
 
 def link_target(likelihood: Likelihood, outputs: int, data: Mapping[str, np.ndarray], single: bool) -> Target:
     """The likelihood alone, with the link at every row as its first free variable."""
-    own = {name: data[name] for name in ("y_data", "y_units")}
+    own = {name: data[name] for name in ("y_data", "y_units", "offset", "counted") if name in data}
     rows = len(own["y_data"])
 
     def build() -> Any:
         import pymc as pm
 
         with exclusive(), pm.Model(coords={"obs": np.arange(rows)}, model=None) as model:
-            y, units = pm.Data("y_data", own["y_data"], dims="obs"), pm.Data("y_units", own["y_units"])
-            link = pm.Flat("link", shape=(rows, outputs) if outputs > 1 else rows)
+            held = {
+                name: pm.Data(name, values, dims="obs" if name in BY_ROW else None)
+                for name, values in own.items()
+            }
+            y, units = held["y_data"], held["y_units"]
+            link = shifted(pm.Flat("link", shape=(rows, outputs) if outputs > 1 else rows), held)
             if isinstance(likelihood, Bernoulli):
                 likelihood.observe_summary(link, y, Units(), 1.0)
             else:
@@ -65,4 +70,4 @@ def link_target(likelihood: Likelihood, outputs: int, data: Mapping[str, np.ndar
         return model
 
     key: Any = ("by link", likelihood, outputs)  # only the built-in likelihoods come here, and they hash
-    return Target(build, own, key=key, single=single)
+    return Target(build, own, key=key, single=single, counted="counted" if "counted" in own else None)

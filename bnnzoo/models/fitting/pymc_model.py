@@ -19,11 +19,13 @@ from bnnzoo.runtime.padding import padded_size, repeated
 if TYPE_CHECKING:
     import pymc as pm
 
+BY_ROW = ("X", "y_data", "offset", "counted")
 _QR_ROWS = 16_384
 
 
 def model_data(design: Design, task: TrainingSet) -> dict[str, np.ndarray]:
     """Every number that depends on the data, by its name in the model."""
+    terms = {"offset": task.terms.offset, "counted": task.terms.weights}
     return {
         "X": task.X,
         "y_data": task.y
@@ -31,7 +33,7 @@ def model_data(design: Design, task: TrainingSet) -> dict[str, np.ndarray]:
         else task.y.astype(float),  # pm.Data keeps integers in 32 bits
         "y_units": np.array(astuple(design.rows.units)),
         "prior_scales": np.array([block.scale for block in design.blocks()]),
-    }
+    } | {name: values for name, values in terms.items() if values is not None}
 
 
 def summary_rows(task: TrainingSet) -> dict[str, np.ndarray]:
@@ -40,18 +42,20 @@ def summary_rows(task: TrainingSet) -> dict[str, np.ndarray]:
     Forming XᵀX instead would square the features' condition number, which is already large.
     """
     root = np.zeros((0, task.X.shape[1] + 2))
+    weights = np.ones(len(task.y)) if task.terms.weights is None else task.terms.weights
     for first in range(0, len(task.y), _QR_ROWS):
-        X, y = task.X[first : first + _QR_ROWS], task.y[first : first + _QR_ROWS]
-        root = np.linalg.qr(np.vstack([root, np.column_stack([X, np.ones(len(y)), y])]), mode="r")
-    stands_for = np.array(len(task.y) / len(root))
+        at = slice(first, first + _QR_ROWS)
+        rows = np.column_stack([task.X[at], np.ones(len(weights[at])), task.y[at]])
+        root = np.linalg.qr(np.vstack([root, np.sqrt(weights[at, None]) * rows]), mode="r")
+    stands_for = np.array(weights.sum() / len(root))
     return {"X": root[:, :-2], "ones": root[:, -2], "y_data": root[:, -1], "stands_for": stands_for}
 
 
 def padded_rows(design: Design, task: TrainingSet) -> dict[str, np.ndarray]:
     """The rows, and then copies that count for nothing. Every part of one table gets the same size."""
     size, data = padded_size(len(design.rows.y)), model_data(design, task)
-    counted = (np.arange(size) < len(task.y)).astype(float)
-    return {name: repeated(data[name], size) for name in ("X", "y_data")} | {"counted": counted}
+    filled = {name: repeated(data[name], size) for name in BY_ROW if name in data}
+    return filled | {"counted": filled.get("counted", 1.0) * (np.arange(size) < len(task.y))}
 
 
 def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) -> pm.Model:
@@ -60,9 +64,9 @@ def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) ->
     import pytensor.tensor as pt
 
     summary, likelihood = "stands_for" in data, design.rows.likelihood
-    own_rows = not summary and "counted" not in data
+    own_rows = not summary and len(data["X"]) == len(design.used)
     coords = design.coords() | {"obs": design.used if own_rows else np.arange(len(data["X"]))}
-    dims = {"X": ("obs", "feature"), "y_data": "obs"}
+    dims = dict.fromkeys(BY_ROW, "obs") | {"X": ("obs", "feature")}
     with exclusive(), pm.Model(coords=coords, model=None) as model:
         held = {name: pm.Data(name, values, dims=dims.get(name)) for name, values in data.items()}
         weights = {}
@@ -81,12 +85,22 @@ def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) ->
         if "link_shift" in held:
             shift = pt.specify_shape(held["link_shift"], data["link_shift"].shape)
             link = pm.Deterministic("link", link) + shift
+        link = shifted(link, held)
         if summary:
             likelihood.observe_summary(link, held["y_data"], scales, held["stands_for"])  # type: ignore[attr-defined]
         else:
             likelihood.observe(link, held["y_data"], scales)
         _check_added(model, "y", likelihood)
+        if "counted" in held and design.rows.terms.weights is not None:
+            pm.Potential("y_weighted", (held["counted"] - 1) * pm.logp(model["y"], held["y_data"]))
     return model
+
+
+def shifted(link: Any, held: Mapping[str, Any]) -> Any:
+    """The link with any offset added to its first output."""
+    if "offset" not in held:
+        return link
+    return link + held["offset"] if link.ndim == 1 else link[:, 0].inc(held["offset"])
 
 
 def draw_prior(model: pm.Model, draws: int, seed: int) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ _WIDEN = 2.0
 
 def by_fan_in(hidden: Sequence[int], task: TrainingSet, units: Units) -> dict[str, float]:
     """Scales under which each layer's output varies about as much as its input, whatever the width."""
+    task = task.unweighted()
     link_scale, link_level = _link_units(task, units)
     spreads = [float(np.sqrt(task.X.var(0).sum())) or 1.0, *np.sqrt(hidden)]
     offset = float(np.linalg.norm(task.X.mean(0)))
@@ -39,6 +40,7 @@ def by_evidence(task: TrainingSet, units: Units, target: Target) -> dict[str, fl
     from bnnzoo.inference.core.density import Density
     from bnnzoo.inference.core.mode import find_smoothed_mode
 
+    task = task.unweighted()
     floor = by_fan_in((), task, units)
     if task.X.shape[1] * task.outputs > MAX_DENSE:
         return floor
@@ -70,4 +72,5 @@ def _link_units(task: TrainingSet, units: Units) -> tuple[float, float]:
     """The natural spread of the network's output, and its distance from zero."""
     if task.real:
         return units.spread, abs(float(task.y.mean()))
-    return 1.0, abs(np.log(task.y.mean() + 0.01)) if member(task.likelihood, "task") == "counts" else 0.0
+    level = np.log(task.y.mean() + 0.01) if member(task.likelihood, "task") == "counts" else 0.0
+    return 1.0, abs(level - task.typical_offset())

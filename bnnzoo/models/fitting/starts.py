@@ -1,14 +1,16 @@
 """Where a backend starts: a ridge fit for a last layer, and trained weights for a full network."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bnnzoo.models.likelihoods.negative_binomial import NegativeBinomial
 from bnnzoo.models.likelihoods.protocol import Units, member
 from bnnzoo.models.networks.layers import Layer, forward
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.models.networks.training import TrainingSet, train_mlp
+from bnnzoo.runtime.seeds import derive
 
 _RIDGE_ROWS = 4_000
 
@@ -41,9 +43,8 @@ def named(layers: Sequence[Layer]) -> dict[str, np.ndarray]:
 
 def linear_start(task: TrainingSet, units: Units) -> Start:
     """A linear model near the mode: for real y a ridge fit, with its leave-one-out residuals as noise."""
-    estimate = member(task.likelihood, "estimate")
-    weights = np.zeros((task.X.shape[1], task.outputs))
-    bias = np.array(member(task.likelihood, "baseline")(task.y, task.outputs), float)
+    task, estimate = task.unweighted(), member(task.likelihood, "estimate")
+    weights, bias = np.zeros((task.X.shape[1], task.outputs)), task.baseline()
     if not task.real:
         return Start(named([(weights, bias)]), estimate(task.y - task.y.mean(), units))
     stride = -(-len(task.y) // _RIDGE_ROWS)
@@ -73,9 +74,37 @@ def trained_start(
     passes: float = np.inf,
 ) -> Start:
     """A trained network. Its noise comes from rows that it was not trained on, where there are any."""
-    schedule = task.schedule(network, seed, resample).within(passes)
-    layers = train_mlp(network, task, schedule, False)
+    by_weights = resample and (task.terms.weights is not None or task.terms.groups is not None)
+    schedule = task.schedule(network, seed, resample and not by_weights).within(passes)
+    layers = train_mlp(
+        network, _resampled(task, schedule.training, seed) if by_weights else task, schedule, False
+    )
     rows = np.setdiff1d(np.arange(len(task.y)), schedule.training)
     rows = rows if len(rows) >= 5 else schedule.training
-    residuals = task.y[rows] - forward(task.X[rows], layers, network.activations)[:, 0]
-    return Start(named(layers), member(task.likelihood, "estimate")(residuals, units), schedule.passes)
+    link = forward(task.X[rows], layers, network.activations)[:, 0]
+    return Start(named(layers), suited_parameters(task[rows], link, units), schedule.passes)
+
+
+def suited_parameters(
+    task: TrainingSet, link: np.ndarray, units: Units, share: float = 1.0
+) -> dict[str, float]:
+    """The likelihood's own parameters, from a share of the misses of a network's first output."""
+    copies, offset = task.terms.copies(), task.terms.offset
+    y, link = task.y[copies], (link if offset is None else link + offset)[copies]
+    if isinstance(task.likelihood, NegativeBinomial):
+        return {name: share * value for name, value in task.likelihood.by_moments(y, link).items()}
+    return member(task.likelihood, "estimate")(share * (y - link), units)
+
+
+def _resampled(task: TrainingSet, training: np.ndarray, seed: int) -> TrainingSet:
+    """A bootstrap sample of whole groups, or else of the rows' copies, as new weights on `training`."""
+    rng, terms = np.random.default_rng(derive(seed, "resample")), task.terms
+    weights = np.ones(len(task.y)) if terms.weights is None else terms.weights.copy()
+    if terms.groups is None:
+        own = weights[training]
+        total = max(round(own.sum()), len(own))
+        weights[training] = rng.multinomial(total, own / own.sum()) * own.sum() / total
+    else:
+        distinct, codes = np.unique(terms.groups[training], return_inverse=True)
+        weights[training] *= rng.multinomial(len(distinct), np.full(len(distinct), 1 / len(distinct)))[codes]
+    return replace(task, terms=replace(terms, weights=weights))

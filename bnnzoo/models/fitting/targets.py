@@ -11,10 +11,11 @@ from bnnzoo.inference.target import Point, Target
 from bnnzoo.models.fitting.dense import DenseNetwork, Linear
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.head import DenseHead, link_target
-from bnnzoo.models.fitting.pymc_model import build_model, model_data, padded_rows, summary_rows
+from bnnzoo.models.fitting.pymc_model import BY_ROW, build_model, model_data, padded_rows, summary_rows
 from bnnzoo.models.fitting.starts import Start
 from bnnzoo.models.likelihoods.bernoulli import Bernoulli
 from bnnzoo.models.likelihoods.gaussian import Gaussian
+from bnnzoo.models.likelihoods.negative_binomial import NegativeBinomial
 from bnnzoo.models.networks.training import TrainingSet
 from bnnzoo.models.priors.protocol import BuiltinPrior, Prior
 from bnnzoo.runtime.spec import shareable
@@ -41,7 +42,7 @@ def make_target(
 
     architecture = design.architecture
     linear, graph = isinstance(architecture, Linear), architecture.graph_key()
-    key: Any = (prior, likelihood, graph, task.outputs)
+    key: Any = (prior, likelihood, graph, task.outputs, blocks[0].inputs, task.terms.weights is None)
     spread: dict[str, float] = {}
     held: tuple[str, ...] = ()
     if ours:
@@ -56,7 +57,8 @@ def make_target(
         key=key if ours and graph is not None else None,
         coords=design.coords(),
         starts=lambda count: [_as_point(design, prior, start, free) for start in starts(count)],
-        rows=("X", "y_data"),
+        rows=tuple(name for name in BY_ROW if name in data),
+        counted="counted" if ours and graph is not None and "counted" in data else None,
         spread=spread,
         held=held,
         # A user's subclass inherits the hint, and yet may have another density.
@@ -78,16 +80,16 @@ def make_target(
     if design.padded and ours:
         filled = data | padded_rows(design, task)
         padded = replace(target, build=partial(build_model, design, prior, filled), data=filled, opened=None)
-        return replace(
-            target, reduced=lambda: replace(padded, rows=(*target.rows, "counted"), counted="counted")
-        )
+        by_row = tuple(name for name in BY_ROW if name in filled)
+        return replace(target, reduced=lambda: replace(padded, rows=by_row, counted="counted"))
     if type(architecture) is DenseNetwork and ours and (mixture := hints.scale_mixture(blocks)):
         *_, weights, intercept = mixture.scales
         noise = likelihood.noise if isinstance(likelihood, Gaussian) else None
-        head = DenseHead(architecture, (weights, intercept), isinstance(likelihood, Gaussian), noise)
+        integrable = isinstance(likelihood, Gaussian) and "counted" not in data
+        head = DenseHead(architecture, (weights, intercept), integrable, noise)
         by_link = partial(link_target, likelihood, task.outputs, data, target.single)
         return replace(target, scale_mixture=mixture, head=head, by_link=by_link)
-    if type(likelihood) is Bernoulli and linear:
+    if type(likelihood) is Bernoulli and linear and not task.weighted_or_shifted:
         same = data | {"ones": np.array(1.0), "stands_for": np.array(1.0)}
         return replace(
             target,
@@ -99,7 +101,10 @@ def make_target(
     @cache
     def reduced() -> Target:
         few = data | dict(summary() if summary else summary_rows(task))
-        return replace(target, build=partial(build_model, design, prior, few), data=few, rows=())
+        few.pop("counted", None)
+        return replace(
+            target, build=partial(build_model, design, prior, few), data=few, rows=(), counted=None
+        )
 
     return replace(target, reduced=reduced)
 
@@ -116,7 +121,10 @@ def _as_point(design: Design, prior: Prior, start: Start, free: Sequence[str] | 
 
 def _fits_in_32_bits(task: TrainingSet, unit: float) -> bool:
     """Whether rounding stays far below the spread of y, any known noise, and a sampler's own steps."""
+    if isinstance(task.likelihood, NegativeBinomial):  # its density is a difference of large log gammas
+        return False
     # Under robust scaling a far y is an outlier, whose last digits do not matter.
     largest = max(np.abs(task.X).max(), np.quantile(np.abs(task.y), 0.9 if task.scaled else 1))
     finest = min(task.y.std(), (getattr(task.likelihood, "noise", None) or np.inf) / unit)
-    return bool(len(task.y) <= _MOST_SINGLE_ROWS and largest < _LARGEST_SINGLE and finest > 1e-3)
+    rows = len(task.y) if task.terms.weights is None else task.terms.weights.sum()
+    return bool(rows <= _MOST_SINGLE_ROWS and largest < _LARGEST_SINGLE and finest > 1e-3)

@@ -153,7 +153,9 @@ class PortableTrainer:
             if schedule.lasso:
                 model.trainable_variables[0].regularizer = keras.regularizers.L1(schedule.lasso)
             adam = keras.optimizers.Adam(rate if schedule.cosine else schedule.learning_rate)
-            model.compile(adam, lambda truth, link: self._loss(link, keras.ops.reshape(truth, (-1,))))
+            model.compile(
+                adam, lambda truth, link: self._loss(link, keras.ops.reshape(truth, (-1, *y.shape[1:])))
+            )
             options = {"validation_data": (X[held], y[held]), "callbacks": [keep]} if len(held) else {}
             model.fit(X[rows], y[rows], schedule.batch, epochs, verbose=0, shuffle=False, **options)
             losses = self._loss(model(X[held]), y[held].astype(np.float32)) if len(held) else np.zeros(0)

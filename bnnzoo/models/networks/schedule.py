@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bnnzoo.data.splits import split_rows
+from bnnzoo.data.splits import count_units, split_rows
 from bnnzoo.inference.core.cost import BudgetError
 from bnnzoo.models.networks.mlp import MLP
 from bnnzoo.runtime.seeds import derive
@@ -91,16 +91,24 @@ class Schedule:
         return self.learning_rate * 0.5 * (1 + np.cos(np.pi * phase))
 
 
-def plan(network: MLP, n: int, seed: int, strata: np.ndarray | None, *, resample: bool = False) -> Schedule:
+def plan(
+    network: MLP,
+    n: int,
+    seed: int,
+    strata: np.ndarray | None,
+    *,
+    resample: bool = False,
+    groups: np.ndarray | None = None,
+) -> Schedule:
     """The schedule for n rows. With `resample` the training rows are a bootstrap sample.
 
     Validation rows are set aside before resampling, so that no copy of one is trained on.
     """
     thesis = network.training == "thesis"
     training, validation = np.arange(n), np.arange(0)
-    if network.epochs is None and not thesis and n >= _FEWEST_TO_VALIDATE:
+    if network.epochs is None and not thesis and n >= _FEWEST_TO_VALIDATE and count_units(n, groups) > 1:
         share = min(0.15 if n < 2_000 else 0.1, _MOST_VALIDATION / n)
-        validation, training = split_rows(n, share, derive(seed, "validation"), strata)
+        validation, training = split_rows(n, share, derive(seed, "validation"), strata, groups)
     rng = np.random.default_rng(derive(seed, "rows"))
     training = rng.choice(training, len(training)) if resample else rng.permutation(training)
     batch, steps = batch_and_steps(network, n, len(training))

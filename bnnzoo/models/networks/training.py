@@ -2,13 +2,15 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from scipy.special import logsumexp
 
 from bnnzoo.data.scaling import Scaling
+from bnnzoo.data.terms import Terms
 from bnnzoo.models.likelihoods.protocol import Likelihood, member
 from bnnzoo.models.networks import periodic
 from bnnzoo.models.networks.gates import openings
@@ -34,7 +36,8 @@ BUILT = MLP(learning_rate=0.002)
 class TrainingSet:
     """Rows to train on, in the model's units, and what to predict of them.
 
-    With `scaled` they are standardised already, in a way that a mean and an SD would undo.
+    With `scaled` they are standardised already, in a way that a mean and an SD would undo. `terms` has no
+    exposure, which is part of its offset, and a real y has had its offset taken off.
     """
 
     X: np.ndarray
@@ -42,6 +45,48 @@ class TrainingSet:
     likelihood: Likelihood
     outputs: int
     scaled: bool = False
+    terms: Terms = field(default_factory=Terms)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return replace(self, X=self.X[rows], y=self.y[rows], terms=self.terms[rows])
+
+    def unweighted(self) -> Self:
+        """The rows, each repeated by its weight, for summaries such as a mean or an SD."""
+        copies = self[self.terms.copies(self.X[0].size)]
+        return replace(copies, terms=replace(copies.terms, weights=None))
+
+    @property
+    def weighted_or_shifted(self) -> bool:
+        """Whether a row's likelihood depends on more than its X and y."""
+        return self.terms.weights is not None or self.terms.offset is not None
+
+    def typical_offset(self) -> float:
+        """The one offset that would give about the same mean of y as the rows' own."""
+        offset = self.terms.offset
+        if offset is None:
+            return 0.0
+        counts = member(self.likelihood, "task") == "counts"
+        return float(logsumexp(offset) - np.log(len(offset)) if counts else offset.mean())
+
+    def baseline(self) -> np.ndarray:
+        """The outputs of a network that ignores its inputs."""
+        plain = self.unweighted()
+        outputs = np.array(member(self.likelihood, "baseline")(plain.y, self.outputs), float)
+        outputs[0] -= plain.typical_offset()
+        return outputs
+
+    def targets(self) -> np.ndarray:
+        """What `_loss` reads: y alone, or columns of y, the offset and the weight over their mean."""
+        if not self.weighted_or_shifted:
+            return self.y
+        offset, weights, ones = self.terms.offset, self.terms.weights, np.ones(len(self.y))
+        return np.column_stack(
+            [
+                self.y,
+                0 * ones if offset is None else offset,
+                ones if weights is None else weights / weights.mean(),
+            ]
+        )
 
     @property
     def real(self) -> bool:
@@ -51,7 +96,8 @@ class TrainingSet:
     def schedule(self, network: MLP, seed: int, resample: bool = False) -> Schedule:
         """The schedule for these rows, with classes kept in proportion."""
         classes = member(self.likelihood, "task") in ("binary", "classes")
-        return plan(network, len(self.y), seed, self.y if classes else None, resample=resample)
+        strata = self.y if classes else None
+        return plan(network, len(self.y), seed, strata, resample=resample, groups=self.terms.groups)
 
 
 def train_mlp(network: MLP, task: TrainingSet, schedule: Schedule, progress: bool) -> list[Layer]:
@@ -67,17 +113,18 @@ def train_and_score(
     # The thesis trained on raw values. Otherwise standardise here, and fold that back into the weights.
     inside = network.training == "default" and not task.scaled
     x_scaling, y_scaling = Scaling.of(task.X, inside), Scaling.of(task.y, inside and task.real)
-    X, y = x_scaling.apply(task.X).astype(np.float32), y_scaling.apply(task.y)
+    task = replace(task, X=x_scaling.apply(task.X).astype(np.float32), y=y_scaling.apply(task.y))
+    X = task.X
     likelihood: Any = task.likelihood
     build = _mlp_trainer if shareable(likelihood) else _mlp_trainer.__wrapped__
     with compiling():
         shape = MLP(network.hidden, network.activation, gates=1.0 if network.gates else None)
-        trainer = build(shape, X.shape[1], task.outputs, likelihood, schedule.dropout)
-    strength = _strengths(network, X, y, schedule.training)
-    start = _first_weights(
-        network, X, strength, member(likelihood, "baseline")(y, task.outputs), schedule.seed
-    )
-    trained, _, losses = trainer.train(start, X, y, schedule, progress)
+        trainer = build(
+            shape, X.shape[1], task.outputs, likelihood, schedule.dropout, task.weighted_or_shifted
+        )
+    strength = _strengths(network, X, task.y, schedule.training)
+    start = _first_weights(network, X, strength, task.baseline(), schedule.seed)
+    trained, _, losses = trainer.train(start, X, task.targets(), schedule, progress)
     if network.gates:
         gates, first, *later = trained
         trained = [gates[:, None] * first, *later]
@@ -104,11 +151,11 @@ def train_built(
         trunk = trunk_of(model, None, task.X, task.outputs)
         head = keras.layers.Dense(task.outputs, dtype="float32")
         whole = keras.Model(trunk.model.inputs[0], head(trunk.model.outputs[0]))
-        trainer = trainer_for(whole, member(task.likelihood, "loss"))
+        trainer = trainer_for(whole, _loss(task.likelihood, task.weighted_or_shifted))
     start = [variable.numpy() for variable in whole.trainable_variables]
     schedule = task.schedule(BUILT, seed)
     trained, others, _ = trainer.train(
-        start, trunk.as_input(task.X), y_scaling.apply(task.y), schedule, progress
+        start, trunk.as_input(task.X), replace(task, y=y_scaling.apply(task.y)).targets(), schedule, progress
     )
     variables = whole.trainable_variables + whole.non_trainable_variables
     for variable, value in zip(variables, trained + others, strict=True):
@@ -119,12 +166,27 @@ def train_built(
     return trunk, (weights, bias)
 
 
+def _loss(likelihood: Likelihood, with_terms: bool) -> Callable[[Any, Any], Any]:
+    """Each row's loss, from its link and its `TrainingSet.targets`."""
+    own = member(likelihood, "loss")
+
+    def weighted(link: Any, targets: Any) -> Any:
+        first = np.eye(1, link.shape[1], dtype=np.float32)
+        return targets[:, 2] * own(link + targets[:, 1:2] * first, targets[:, 0])
+
+    return weighted if with_terms else own
+
+
 @lru_cache(maxsize=32)
-def _mlp_trainer(network: MLP, inputs: int, outputs: int, likelihood: Likelihood, dropout: float) -> Any:
+def _mlp_trainer(
+    network: MLP, inputs: int, outputs: int, likelihood: Likelihood, dropout: float, with_terms: bool
+) -> Any:
     with keras_scope():
         from bnnzoo.models.networks.loop import trainer_for
 
-        return trainer_for(network.keras_model(inputs, outputs, dropout=dropout), member(likelihood, "loss"))
+        return trainer_for(
+            network.keras_model(inputs, outputs, dropout=dropout), _loss(likelihood, with_terms)
+        )
 
 
 def _strengths(network: MLP, X: np.ndarray, y: np.ndarray, training: np.ndarray) -> np.ndarray:

@@ -29,6 +29,8 @@ def facts_of(fit: PosteriorRecord, draws: Draws, backend: str) -> dict[str, str]
     stages = f"{used:,} for the whole fit"
     if used < len(rows.y):
         stages = f"{len(rows.y) - used:,} to train the network, {used:,} for its last layer"
+    if design.unseen is not None:
+        stages = f"{len(rows.y) - len(design.unseen):,} to train the network, all {used:,} for its last layer"
     if len(draws.parts) > 1:
         stages += f", in each of {len(draws.parts)} members"
     facts = {"model": repr(fit.model)}
@@ -37,6 +39,11 @@ def facts_of(fit: PosteriorRecord, draws: Draws, backend: str) -> dict[str, str]
         own = linear and len(draws.parts) == 1 and getattr(prior, "scale", 0) is None
         facts["prior"] = repr(prior) + (f", with the SD set to {design.scales['weights']:.3g}" if own else "")
     facts["likelihood"] = repr(rows.likelihood) + (", chosen from y" if rows.guessed else "")
+    if terms := rows.terms.given():
+        columns = rows.terms.columns
+        facts["design"] = ", ".join(
+            f"{name} from {columns[name]!r}" if name in columns else name for name in terms
+        )
     if rows.labels:
         facts["classes"] = ", ".join(map(str, rows.labels.values.tolist()))
     return facts | {

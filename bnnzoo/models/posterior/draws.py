@@ -27,11 +27,14 @@ class Draws:
     ----------
     parameters
         The scalar variables, such as the noise, each with shape (draws, 1).
+    shift
+        What an exposure and an offset add to the link at each of the rows that `map` will be given.
     """
 
     parts: tuple[tuple[Design, Weights], ...]
     parameters: dict[str, np.ndarray]
     chains: int
+    shift: np.ndarray | None = None
 
     @classmethod
     def of(cls, design: Design, idata: xr.DataTree) -> Self:
@@ -57,6 +60,15 @@ class Draws:
         """The members' chains side by side."""
         parameters = {k: np.concatenate([m.parameters[k] for m in members]) for k in members[0].parameters}
         return cls(sum((m.parts for m in members), ()), parameters, sum(m.chains for m in members))
+
+    def thinned(self, most: int) -> Self:
+        """About that many of the draws, evenly spread, as one chain."""
+        step, each = -(-self.count // most), self.count // len(self.parts)
+        parts = tuple((design, {k: v[::step] for k, v in weights.items()}) for design, weights in self.parts)
+        kept = np.arange(self.count) % each % step == 0
+        return replace(
+            self, parts=parts, parameters={k: v[kept] for k, v in self.parameters.items()}, chains=1
+        )
 
     @property
     def rows(self) -> Rows:
@@ -112,11 +124,12 @@ class Draws:
         size = max(_CELLS // (max(self.count, 1_000) * widest), 32)
         pieces = [slice(first, first + size) for first in range(0, len(encoded), size)]
 
+        def link(rows: slice) -> np.ndarray:
+            return with_shift(self.link(encoded[rows]), None if self.shift is None else self.shift[rows])
+
         def job(first: int) -> list[T]:
             checkpoint()
-            return [
-                function(self.link(encoded[rows]), rows) for rows in pieces[first : first + _PIECES_A_JOB]
-            ]
+            return [function(link(rows), rows) for rows in pieces[first : first + _PIECES_A_JOB]]
 
         with one_blas_thread():
             return [
@@ -140,6 +153,13 @@ class Draws:
         coords = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=True)}
         labels = {"class": self.rows.output_names} if values.ndim == 4 else {}
         return xr.DataArray(values, coords | labels, dims, name)
+
+
+def with_shift(link: np.ndarray, shift: np.ndarray | None) -> np.ndarray:
+    """A link of shape (draws, rows[, outputs]), with each row's shift added to its first output."""
+    if shift is None:
+        return link
+    return link + (shift if link.ndim == 2 else shift[:, None] * np.eye(1, link.shape[2]))
 
 
 def noise_seed(fit_seed: int, seed: int | None, rows: np.ndarray | None = None) -> int:

@@ -13,11 +13,14 @@ import xarray as xr
 from bnnzoo.evaluation.diagnostics import Diagnostics
 from bnnzoo.inference.backend import Backend
 from bnnzoo.models.fitting.starts import named
+from bnnzoo.models.posterior import groups
 from bnnzoo.models.posterior.draws import Draws, noise_seed
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.errors import InputError
 from bnnzoo.runtime.settings import HasParts
+
+_BY_ROW = ("log_likelihood", "posterior_predictive")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +96,40 @@ class CrossFitPosterior(Posterior):
             }
         return CrossFitPosterior(self.model, members, self.seed, timings)
 
+    def with_groups(self, *names: str, seed: int | None = None, X: Any = None) -> xr.DataTree:
+        """The groups of the first split, in which each row comes from the member whose network left it out.
+
+        `posterior` holds the function at those rows. With `X` there is only the function, from all members.
+        """
+        wanted = groups.checked(names, X)
+        if X is not None and set(wanted) == {"function"}:
+            return xr.DataTree.from_dict({"posterior": groups.function_at(self.draws, X).to_dataset()})
+        if X is not None or not set(wanted) <= {*_BY_ROW, "function"}:
+            raise SeparateWeightsError(
+                f"A cross-fit has {' and '.join(_BY_ROW)} out of fold, or the function at X alone. "
+                "Each member has its own prior and weights, so for more use one of .members."
+            )
+        split = self.members[: len(self.members) // self.model.parts()["repeats"]]
+        trees = [
+            groups.with_groups(member._record(), [*wanted, "function"], seed, None, member.design.held_out)
+            for member in split
+        ]
+        kept = {"posterior": "function", "observed_data": "y"} | {
+            name: "y" for name in _BY_ROW if name in wanted
+        }
+        return xr.DataTree.from_dict(
+            {
+                group: xr.concat([tree[group].to_dataset()[[name]] for tree in trees], "obs").sortby("obs")
+                for group, name in kept.items()
+            }
+        )
+
+    def out_of_fold_elpd(self) -> Any:
+        """`az.loo`, in which neither the network nor the last layer that scores a row has seen it."""
+        import arviz as az
+
+        return az.loo(self.idata_for("loo"), pointwise=True)
+
     def network_predictions(self, X: Any) -> np.ndarray:
         """What each member's network predicts with the head that it was trained with: (members, rows)."""
         encoded = self._encode(X)
@@ -111,7 +148,11 @@ class CrossFitPosterior(Posterior):
         y = rows.response(rows.y) if rows.labels else rows.y
         if rows.task == "classes":
             y = np.eye(rows.outputs)[y]
-        centre, used = predictions.mean(0), [member.design.used for member in self.members]
+        if (shift := rows.terms.shift) is not None:
+            if rows.labels:
+                raise InputError("Two classes with an offset have no residuals on the function's own scale.")
+            y = y / np.exp(shift) if rows.task == "counts" else y - shift
+        centre, used = predictions.mean(0), [member.design.held_out for member in self.members]
         return tuple(
             OutOfFold(at, (y - g)[at], (g - centre)[at]) for at, g in zip(used, predictions, strict=True)
         )

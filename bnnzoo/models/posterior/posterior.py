@@ -22,8 +22,10 @@ from bnnzoo.inference.core.result import Report
 from bnnzoo.models.archive import writing
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.fitting.record import PosteriorRecord
+from bnnzoo.models.fitting.rows import Lacking
 from bnnzoo.models.likelihoods.protocol import Likelihood
-from bnnzoo.models.posterior import display, groups, inclusion, intervals
+from bnnzoo.models.posterior import arviz_uses, display, effects, groups, inclusion, intervals
+from bnnzoo.models.posterior.coefficients import coefficients
 from bnnzoo.models.posterior.draws import Draws, log_likelihood, noise_seed
 from bnnzoo.models.posterior.extending import continued
 from bnnzoo.models.posterior.points import watched
@@ -136,7 +138,9 @@ class Posterior:
         if self.log_evidence_error is None:
             return None
         rows = self.design.rows
-        jacobian = len(self.design.used) * np.log(rows.units.scale) if rows.task == "real" else 0.0
+        weights = rows.terms[self.design.used].weights
+        count = len(self.design.used) if weights is None else weights.sum()
+        jacobian = count * np.log(rows.units.scale) if rows.task == "real" else 0.0
         return float(self._idata.attrs["log_evidence"] - jacobian)
 
     @property
@@ -145,24 +149,32 @@ class Posterior:
         error = self._idata.attrs.get("log_evidence_error")
         return None if error is None or len(self.members) > 1 else float(error)
 
-    def function(self, X: Any, scale: str = "response") -> xr.DataArray:
+    def function(
+        self, X: Any, scale: str = "response", *, exposure: Any = None, offset: Any = None
+    ) -> xr.DataArray:
         """Draws of E[y given x], with dims (chain, draw, obs), plus class for a Categorical likelihood.
 
         For two classes it is the probability of the last of the sorted labels. `scale="link"` gives logits,
-        or log rates for counts.
+        or log rates for counts. `exposure` and `offset` are as for `predict`. With none, it is a rate.
         """
         checks.choice("scale", scale, ("response", "link"))
-        return self.draws.function(self._encode(X), scale)
+        return self._shifted(X, exposure, offset).function(self._encode(X), scale)
 
-    def predictive(self, X: Any, seed: int | None = None) -> xr.DataArray:
+    def predictive(
+        self, X: Any, seed: int | None = None, *, exposure: Any = None, offset: Any = None
+    ) -> xr.DataArray:
         """Draws of new y, with dims (chain, draw, obs), and fresh noise for each draw and row.
 
         With `seed=None` the noise derives from the fit's own seed and from the rows.
         """
         encoded = self._encode(X)
-        return self.draws.predictive(encoded, noise_seed(self.seed, seed, encoded))
+        return self._shifted(X, exposure, offset, "warn").predictive(
+            encoded, noise_seed(self.seed, seed, encoded)
+        )
 
-    def predict(self, X: Any, prob: float = 0.95, *, band: str | None = None) -> pd.DataFrame:
+    def predict(
+        self, X: Any, prob: float = 0.95, *, band: str | None = None, exposure: Any = None, offset: Any = None
+    ) -> pd.DataFrame:
         """Point predictions and equal-tailed intervals, one row for each of X's.
 
         Parameters
@@ -173,6 +185,9 @@ class Posterior:
             "sup" or "scaled" adds `band_lower` and `band_upper`: a band that holds the whole function at
             all these rows at once, of one width or in proportion to the pointwise SD. "minmax" gives
             the envelope of all draws, which has no level; Casara (2021) judged the bootstrap by it.
+        exposure, offset
+            One number, one for each row, or a column's name. By default they come from the columns that the
+            fit took them from. Failing that they are 1 and 0, with a warning if the fit had them.
 
         Returns
         -------
@@ -183,28 +198,31 @@ class Posterior:
         """
         prob = checks.probability("prob", prob)
         checks.choice("band", band, (None, "sup", "scaled", "minmax"))
-        table = self._table(X, intervals.predict(self.draws, self._encode(X), prob, band))
+        draws = self._shifted(X, exposure, offset, "warn")
+        table = self._table(X, intervals.predict(draws, self._encode(X), prob, band))
         table.attrs["prob"] = prob
         return table
 
-    def variance(self, X: Any) -> pd.DataFrame:
+    def variance(self, X: Any, *, exposure: Any = None, offset: Any = None) -> pd.DataFrame:
         """The predictive variance of each row: `epistemic` from the function, `aleatoric` from the noise.
 
         With more than two classes, each is summed over the classes' indicators.
         """
-        return self._table(X, intervals.variance(self.draws, self._encode(X)))
+        return self._table(X, intervals.variance(self._shifted(X, exposure, offset, "warn"), self._encode(X)))
 
-    def log_density(self, X: Any, y: Any) -> np.ndarray:
+    def log_density(self, X: Any, y: Any, *, exposure: Any = None, offset: Any = None) -> np.ndarray:
         """Each row's log predictive density in the user's units, or log probability, noise included."""
 
         def density(law: Any, values: np.ndarray) -> np.ndarray:
             return logsumexp(log_likelihood(self.design.rows, law, values), axis=0) - np.log(self.draws.count)
 
-        return self._by_row(*self._pair(X, y), density)
+        return self._by_row(*self._pair(X, y, exposure, offset), density)
 
-    def pit(self, X: Any, y: Any, seed: int | None = None) -> np.ndarray:
+    def pit(
+        self, X: Any, y: Any, seed: int | None = None, *, exposure: Any = None, offset: Any = None
+    ) -> np.ndarray:
         """Each row's predictive CDF at its y, noise included, and randomised where y is discrete."""
-        pair = self._pair(X, y)
+        pair = self._pair(X, y, exposure, offset)
         upper = self._by_row(*pair, lambda law, values: law.cdf(values).mean(0))
         if self.design.rows.task == "real":
             return upper
@@ -212,14 +230,83 @@ class Posterior:
         rng = np.random.default_rng(seeds.derive(noise_seed(self.seed, seed, upper), "pit"))
         return lower + rng.random(len(upper)) * (upper - lower)
 
-    def inclusion_probability(self, by: str = "weight") -> pd.Series:
-        """Under spike-and-slab, the posterior probability that a weight is in the slab.
+    def effect(
+        self, input: str | int, values: Any = None, prob: float = 0.95, *, X: Any = None
+    ) -> pd.DataFrame:
+        """The function averaged over the rows, with one input set to each of some values.
 
-        `by` is "weight" for each one, "layer" for the mean over each array of weights or biases, or "input"
-        for the mean over the weights that leave each input, which ranks the inputs by how much they matter.
-        That mean counts each hidden unit by the sum of its squared outgoing weights.
+        It describes the fitted function, and proves no cause. Counts are at an exposure of 1, and any
+        offset is 0.
+
+        Parameters
+        ----------
+        input
+            A column's name, or its position counted from 0.
+        values
+            By default a category's levels, or up to 20 numbers over the central 95% of the column.
+        prob
+            The level of the equal-tailed intervals.
+        X
+            The rows to average over. By default they are the training rows, with their weights.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The input's value, `mean`, `lower` and `upper`. Over two classes have a row each, by `class`.
         """
-        return inclusion.probabilities(self.model.parts().get("prior"), self.design, self.idata, by)
+        return effects.effect(self.draws, input, values, prob, X)
+
+    def contrast(
+        self, input: str | int, a: Any, b: Any, prob: float = 0.95, *, X: Any = None, ratio: bool = False
+    ) -> pd.DataFrame:
+        """`effect` at b less that at a, or with `ratio` over it: one row of `mean`, `lower` and `upper`."""
+        return effects.contrast(self.draws, input, a, b, prob, X, ratio)
+
+    def coefficients(self, prob: float = 0.95) -> pd.DataFrame:
+        """A linear model's `mean`, `sd`, `lower` and `upper` for each term, in the user's units.
+
+        They are on the link's scale, such as log odds. A level is against its category's first, and a class
+        against the first class.
+        """
+        return coefficients(self.draws, prob)
+
+    def inclusion(self, by: str = "input", *, restarts: Sequence[Posterior] = ()) -> pd.DataFrame:
+        """Inclusion probabilities, with their Monte Carlo error. It warns if the runs disagree.
+
+        Parameters
+        ----------
+        by
+            As for `inclusion_probability`.
+        restarts
+            Fits of the same model and rows from other seeds. Each chain is a run, and so is each fit by an
+            approximation such as `ADVI`, which alone has no error to show.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `probability`; its standard error over runs, `mcse`; the `lowest` and `highest` run; and
+            `disagree`, if those are over 0.2 apart.
+        """
+        return inclusion.table([fit._own_record() for fit in (self, *restarts)], by)
+
+    def inclusion_probability(self, by: str = "weight") -> pd.Series:
+        """The `probability` of `inclusion`, with its errors in `attrs["mcse"]`.
+
+        `by` is "weight" for each one, "layer" for the mean over each array of weights or biases, or "input".
+        In a network under `SpikeAndSlab`, that is the mean over the weights that leave each input, which
+        only ranks the inputs. It counts each hidden unit by the sum of its squared outgoing weights.
+        """
+        table = self.inclusion(by)
+        series = table["probability"].rename("inclusion")
+        series.attrs["mcse"] = table["mcse"].to_dict()
+        return series
+
+    def select(self, fdr: float = 0.1, *, restarts: Sequence[Posterior] = ()) -> list[str]:
+        """The most inputs, likeliest first, whose posterior expected share of false ones is at most `fdr`.
+
+        None with an inclusion probability under a half is taken. `restarts` are as for `inclusion`.
+        """
+        return inclusion.selected([fit._own_record() for fit in (self, *restarts)], fdr)
 
     def weights(self) -> dict[str, xr.DataArray]:
         """The draws of each array of weights or biases, in the model's units."""
@@ -232,17 +319,37 @@ class Posterior:
             self.model, self.design, groups.prior_tree(self.model, self.design, draws, root), seed=root
         )
 
-    def with_groups(self, *names: str, seed: int | None = None) -> xr.DataTree:
+    def with_groups(self, *names: str, seed: int | None = None, X: Any = None) -> xr.DataTree:
         """A copy of `idata` with more groups, for the rows that PyMC saw, in the user's units.
 
         The names are "log_likelihood" (for `az.loo`), "posterior_predictive" (for predictive checks),
-        "prior", "prior_predictive", and "function", which adds the function at those rows to `posterior`.
-        With no name, the first two are added. Classes appear as their positions among the sorted labels.
+        "log_prior" (for `az.psense_summary`), "prior", "prior_predictive", and "function". With no name, the
+        first two are added. Classes appear as their positions among the sorted labels.
+
+        "function" adds the function to `posterior`, at those rows or at the points `X`. Those lie along the
+        dimension `point`, which is labelled with their inputs.
         """
-        return groups.with_groups(
-            replace(self._record(), idata=self.idata),
-            names or ("log_likelihood", "posterior_predictive"),
-            seed,
+        return groups.with_groups(self._own_record(), groups.checked(names, X), seed, X)
+
+    def idata_for(self, use: str, *, X: Any = None) -> xr.DataTree:
+        """What one of ArviZ's checks needs, or an `InputError` that says why it does not suit this fit.
+
+        `use` is "trace", "rank", "energy", "loo", "loo_pit", "ppc" or "psense". Where a check looks at
+        parameters, a network's weights give way to its function, at `X` or else at five training rows.
+        """
+        for member in self.members:
+            arviz_uses.check_suits(member._record(), use)
+        names = arviz_uses.GROUPS_FOR[use]
+        if use in arviz_uses.BY_ROW:
+            return self.with_groups(*names)
+        return arviz_uses.on_parameters(self._own_record(), names, X)
+
+    def member_diagnostics(self) -> pd.DataFrame:
+        """A row for each of `members`: its `verdict`, `rhat`, `ess`, `pareto_k` and `problems`."""
+        found = [member.diagnostics for member in self.members]
+        rows = [(one.verdict, one.rhat, one.ess, one.pareto_k, " ".join(one.problems)) for one in found]
+        return pd.DataFrame(rows, columns=["verdict", "rhat", "ess", "pareto_k", "problems"]).rename_axis(
+            "member"
         )
 
     def extend(self, draws: int, *, inference: Backend | None = None, progress: bool = True) -> Posterior:
@@ -289,20 +396,37 @@ class Posterior:
             self.model, self.design, self._idata, self.seed, self.timings, self.history, self.diagnostics
         )
 
+    def _own_record(self) -> PosteriorRecord:
+        """The record for what needs the weights, which a pooled fit refuses."""
+        return replace(self._record(), idata=self.idata)
+
     def _encode(self, X: Any) -> np.ndarray:
         return np.asarray(self.design.rows.encoder.transform(X))
 
     def _table(self, X: Any, columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
         return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame | pd.Series) else None)
 
-    def _pair(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """New rows and their y, checked, as the model sees them."""
+    def _shifted(self, X: Any, exposure: Any, offset: Any, lacking: Lacking = "allow") -> Draws:
+        """The draws, with the exposure and the offset of these new rows."""
+        rows = self.design.rows
+        terms = rows.new_terms(X, {"exposure": exposure, "offset": offset}, lacking)
+        return replace(self.draws, shift=rows.shift(terms))
+
+    def _pair(self, X: Any, y: Any, exposure: Any, offset: Any) -> tuple[Draws, np.ndarray, np.ndarray]:
+        """The draws at new rows, and those rows and their y, checked, as the model sees them."""
         check_pairing(X, y)
         encoded = self._encode(X)
-        return encoded, self.design.rows.response(y, len(encoded))
+        return (
+            self._shifted(X, exposure, offset, "refuse"),
+            encoded,
+            self.design.rows.response(y, len(encoded)),
+        )
 
     def _by_row(
-        self, encoded: np.ndarray, values: np.ndarray, score: Callable[[Any, np.ndarray], np.ndarray]
+        self,
+        draws: Draws,
+        encoded: np.ndarray,
+        values: np.ndarray,
+        score: Callable[[Any, np.ndarray], np.ndarray],
     ) -> np.ndarray:
-        draws = self.draws
         return np.concatenate(draws.map(encoded, lambda link, rows: score(draws.law(link), values[rows])))

@@ -26,6 +26,9 @@ class Block:
         Whether it holds biases or intercepts.
     deep
         Whether the model has Bayesian hidden layers, so that the data say little about any one weight.
+    inputs
+        In the block that the inputs feed, the position of the user's column behind each row of weights. A
+        category's indicators share one, and so do an input's periodic features. Empty in any other block.
     """
 
     name: str
@@ -34,6 +37,7 @@ class Block:
     scale: Any
     bias: bool
     deep: bool = False
+    inputs: tuple[int, ...] = ()
 
 
 class Prior(Protocol):

@@ -1,7 +1,8 @@
 """Rows to fit on and rows to score on, checked before any training."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from bnnzoo.data import splits
 from bnnzoo.data.dataset import Dataset, encode
 from bnnzoo.data.frames import as_frame, as_pandas, counted
 from bnnzoo.data.target import Labels, as_series, note_coded_classes
+from bnnzoo.data.terms import Terms, given_options, separate
 from bnnzoo.runtime import checks, limits
 from bnnzoo.runtime.errors import DataWarning, InputError, warn
 from bnnzoo.runtime.pairing import check_pairing
@@ -24,27 +26,43 @@ class RawRows:
 
     X: pd.DataFrame | np.ndarray
     y: pd.Series
+    terms: Terms = field(default_factory=Terms)
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, positions: np.ndarray) -> "RawRows":
         X = self.X.iloc[positions] if isinstance(self.X, pd.DataFrame) else self.X[positions]
-        return RawRows(X, self.y.iloc[positions])
+        return RawRows(X, self.y.iloc[positions], self.terms[positions])
 
 
 type Fold = tuple[RawRows, RawRows]
 
 
-def raw_rows(X: Any, y: Any) -> RawRows:
-    """Inputs and targets in a form that can be indexed by position."""
+def raw_rows(X: Any, y: Any, terms: Mapping[str, Any] | None = None, gaps: bool = False) -> RawRows:
+    """Inputs, targets and any terms in a form that can be indexed by position."""
+    X, own = separate(X, terms or {}, gaps=gaps)
     table = as_pandas(X, "X")
     inputs = np.asarray(X) if table is None else pd.DataFrame(table)
-    return RawRows(inputs, as_series(y, len(inputs)))
+    return RawRows(inputs, as_series(y, len(inputs)), own)
 
 
-def _encode(X: Any, y: Any, missing: str) -> Dataset:
-    return encode(X, y, missing=missing, tensor=getattr(X, "ndim", 0) > 2)
+def given_rows(test: Sequence[Any], training: Terms, gaps: bool = False) -> RawRows:
+    """The user's `(X_test, y_test)`, or `(X_test, y_test, terms)` with their exposure and so on in a dict."""
+    X, y, *rest = test
+    if rest and not isinstance(rest[0], Mapping):
+        raise InputError('The third part of test must be a dict, such as {"exposure": years}.')
+    present = [str(name) for name in getattr(X, "columns", ())]
+    named = {name: column for name, column in training.columns.items() if column in present}
+    rows = raw_rows(X, y, named | given_options(rest[0] if rest else {}), gaps)
+    for name in training.shifting().keys() - rows.terms.shifting().keys():
+        raise InputError(f"The test rows have no {name}. Pass test=(X_test, y_test, {{{name!r}: values}}).")
+    return rows
+
+
+def is_rows(test: Any) -> bool:
+    """Whether `test` gives rows, and not a share."""
+    return isinstance(test, tuple | list) and len(test) in (2, 3)
 
 
 def hold_out(
@@ -58,11 +76,14 @@ def hold_out(
     same_size: bool = False,
     guessed: bool = False,
     checked: bool = False,
+    terms: Mapping[str, Any] | None = None,
 ) -> list[Fold]:
     """Pairs of (training rows, held-out rows).
 
     `test` is the share to hold out, or a pair `(X_test, y_test)`. `folds` asks for cross-validation instead.
-    Classes keep their shares. A row is never held out if training would then lack its class or category.
+    Classes keep their shares, and the groups in `terms` stay whole. A row is never held out if training
+    would then lack its class or category.
+
     With `same_size`, a fold with a training row more than the others gives one up, so that they share
     compiled code. `guessed` says that the model will choose its likelihood from y.
 
@@ -72,19 +93,19 @@ def hold_out(
     if test is not None and folds is not None:
         raise InputError("Give test or folds, not both.")
     with warnings.catch_warnings(action="ignore" if checked else None, category=DataWarning):
-        data = _encode(X, y, missing)
-    if guessed and data.task == "numbers":
+        data = encode(X, y, missing=missing, tensor=getattr(X, "ndim", 0) > 2, **terms or {})
+    if guessed and data.task == "numbers" and data.terms.exposure is None:
         note_coded_classes(data.y, data.target)
-    rows = raw_rows(X, y)[data.kept]
+    rows, groups = raw_rows(X, y, terms, gaps=True)[data.kept], data.terms.groups
     strata = None if data.task == "numbers" else Labels.of(data.y).encode(data.y)
-    if isinstance(test, tuple | list) and len(test) == 2:
-        return [(rows, _checked(test[0], test[1], data, missing))]
+    if is_rows(test):
+        return [(rows, _checked(test, data, missing))]
     if folds is not None:
         _check_folds(checks.count("folds", folds, 2), rows)
-        pairs = splits.folds(len(rows), folds, seed, strata)
+        pairs = splits.folds(len(rows), folds, seed, strata, groups)
     elif test is None or np.isscalar(test):
         share = DEFAULT_SHARE if test is None else checks.probability("test", test)
-        pairs = [splits.split_rows(len(rows), 1 - share, seed, strata)]
+        pairs = [splits.split_rows(len(rows), 1 - share, seed, strata, groups)]
     else:
         raise InputError("test must be the share of rows to hold out, or a pair (X_test, y_test).")
 
@@ -94,8 +115,10 @@ def hold_out(
         unseen = np.zeros(len(held), dtype=bool)
         for codes in kinds:
             unseen |= ~np.isin(codes[held], codes[train]) & ~np.isnan(codes[held])
+        if groups is not None:
+            unseen = np.isin(groups[held], groups[held[unseen]])
         moved += int(unseen.sum())
-        if same_size and len(train) > fewest:
+        if same_size and groups is None and len(train) > fewest:
             train = _without_one(train, kinds, seed)
         if not unseen.all():
             result.append((rows[np.union1d(train, held[unseen])], rows[held[~unseen]]))
@@ -128,12 +151,12 @@ def _categories(rows: RawRows, data: Dataset) -> list[np.ndarray]:
     return list(data.encoder.codes(as_frame(rows.X)[0])[:, columns].T) if columns else []
 
 
-def _checked(X: Any, y: Any, data: Dataset, missing: str) -> RawRows:
+def _checked(test: Sequence[Any], data: Dataset, missing: str) -> RawRows:
     """The user's test rows, refused now if a model fitted on `data` would refuse them later."""
     try:
-        check_pairing(X, y)
-        rows = raw_rows(X, y)
-        lost = rows.y.isna().to_numpy() & (missing != "refuse")
+        check_pairing(*test[:2])
+        rows = given_rows(test, data.terms, gaps=missing == "drop")
+        lost = rows.y.isna().to_numpy() & (missing != "refuse") | rows.terms.holes(len(rows))
         if missing == "drop":
             used = [column.name for column in data.encoder.columns if data.encoder.named]
             named = isinstance(rows.X, pd.DataFrame) and used and set(used) <= set(rows.X)

@@ -22,7 +22,7 @@ def function_draws(fit: Any, X: Any) -> np.ndarray:
     return draws.reshape(len(draws), -1)
 
 
-def score_rows(fit: Any, X: Any, y: Any, seed: int, prob: float | None = None) -> pd.DataFrame:
+def score_rows(fit: Any, X: Any, y: Any, seed: int, prob: float | None = None, **terms: Any) -> pd.DataFrame:
     """Each held-out row's scores, under the names that `by_row` gives them.
 
     With `prob`, `fit` is a `Posterior`, and they are all of `by_row`'s. Without, they are those that need no
@@ -31,7 +31,7 @@ def score_rows(fit: Any, X: Any, y: Any, seed: int, prob: float | None = None) -
     if prob is not None:
         from bnnzoo.models.scoring import by_row
 
-        return by_row(fit, X, y, prob, seed)
+        return by_row(fit, X, y, prob, seed, **terms)
     y, classes, rows = np.ravel(y), getattr(fit, "classes", None), {}
     if classes is None or len(classes) == 2:
         draws = function_draws(fit, X)
@@ -59,7 +59,7 @@ def totals(rows: pd.DataFrame) -> dict[str, float]:
 def headline(rows: pd.DataFrame) -> dict[str, np.ndarray]:
     """Values by row whose mean is each main score, and whose standard error is that score's."""
     if "mse" in rows:
-        rmse = math.sqrt(rows["mse"].mean())
+        rmse = math.sqrt(np.average(rows["mse"], weights=rows.get("weight")))
         error = {"rmse": rmse / 2 + rows["mse"] / (2 * rmse or 1), "crps": rows["crps"]}  # the delta method
     else:
         error = {"error_rate": 1 - rows["accuracy"], "brier": rows["brier"]}
@@ -68,13 +68,21 @@ def headline(rows: pd.DataFrame) -> dict[str, np.ndarray]:
     }
 
 
-def pooled_mean(values: ArrayLike, folds: int) -> tuple[float, float]:
+def pooled_mean(values: ArrayLike, folds: int, rows: pd.DataFrame | None = None) -> tuple[float, float]:
     """The mean of scores pooled over cross-validation folds, and its standard error.
 
     Folds share training rows, so their scores are correlated. Nadeau and Bengio (2003) allow for that by
     multiplying the variance by 1 + K / (K - 1). With one split, the error is that of the held-out rows alone.
+    Where `rows` has a weight or a group, the mean is weighted and the error treats a group as one unit.
     """
-    mean, error = mean_and_error(values)
+    if rows is None or {"weight", "group"}.isdisjoint(rows):
+        mean, error = mean_and_error(values)
+    else:
+        weights = np.asarray(rows.get("weight", np.ones(len(rows))))
+        mean = float(np.average(values, weights=weights))
+        shares = pd.Series(weights * (np.asarray(values) - mean) / weights.sum())
+        units = shares.groupby(np.asarray(rows.get("group", shares.index))).sum()
+        error = float(units.std() * math.sqrt(len(units)))
     return mean, error if folds == 1 else error * math.sqrt(1 + folds / (folds - 1))
 
 

@@ -6,6 +6,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from bnnzoo.data.terms import given_options
 from bnnzoo.models.model import BaseModel, as_model
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.runtime import checks, seeds
@@ -44,6 +45,10 @@ def compare(
     progress: bool = True,
     workers: int | None = None,
     scheduler: str | None = None,
+    exposure: Any = None,
+    offset: Any = None,
+    weights: Any = None,
+    groups: Any = None,
 ) -> Comparison:
     """Run inference algorithms on one posterior, at equal cost, and measure each against a reference.
 
@@ -80,8 +85,14 @@ def compare(
         Local processes that make the runs side by side. By default they are made in this one.
     scheduler : str, optional
         The address of a Dask scheduler, to make them on its workers instead.
+    exposure, offset, weights, groups : optional
+        As for `fit`. Test rows take theirs from columns of the same names, or from a dict, as in
+        ``test=(X_test, y_test, {"exposure": years})``.
     """
     has_rows = X is not None or y is not None
+    terms = given_options({"exposure": exposure, "offset": offset, "weights": weights, "groups": groups})
+    if terms and not has_rows:
+        raise InputError(f"This model already has its rows. Give {next(iter(terms))} when you prepare it.")
     specification = _specification(model, X, y) if has_rows else None
     methods, prob = labelled(inference), checks.probability("prob", prob)
     check_workers(workers, scheduler)
@@ -91,7 +102,9 @@ def compare(
         guessed = parts.get("likelihood") is None
         splits, chosen, paired_with = run_splits(
             specification,
-            holdout.hold_out(X, y, test, folds, seeds.derive(seed, "hold out"), missing, guessed=guessed),
+            holdout.hold_out(
+                X, y, test, folds, seeds.derive(seed, "hold out"), missing, guessed=guessed, terms=terms
+            ),
             {label: matched(method, parts) for label, method in methods.items()},
             prob=prob,
             seed=seed,
@@ -122,7 +135,7 @@ def compare(
     if specification is None:
         subject = _subject(source, test)
     else:
-        subject = _trained(specification, X, y, test, seed, missing, progress)
+        subject = _trained(specification, X, y, terms, test, seed, missing, progress)
     methods = {label: subject.matched(method) for label, method in methods.items()}
     standard = None if reference is None else choosing.given(reference, subject)
     contest = Contest(subject, methods, amounts, repeats, standard, seed, prob)
@@ -177,19 +190,29 @@ def _subject(source: Any, test: Any) -> Subject:
         )
     if test is None:
         return PreparedSubject(source)
-    if not isinstance(test, tuple | list) or len(test) != 2:
+    if not holdout.is_rows(test):
         raise InputError("A prepared model has used all its rows, so test must be a pair (X_test, y_test).")
-    rows, scored = PreparedSubject(source).rows, holdout.raw_rows(*test)
+    rows = PreparedSubject(source).rows
+    scored = holdout.given_rows(test, rows.terms)
     rows.response(scored.y, len(rows.encoder.transform(scored.X)))  # refused now, and not in every run
     return PreparedSubject(source, scored)
 
 
-def _trained(model: BaseModel, X: Any, y: Any, test: Any, seed: int, missing: str, progress: bool) -> Subject:
+def _trained(
+    model: BaseModel,
+    X: Any,
+    y: Any,
+    terms: dict[str, Any],
+    test: Any,
+    seed: int,
+    missing: str,
+    progress: bool,
+) -> Subject:
     if test is None:
-        return PreparedSubject(model.prepare(X, y, seed=seed, progress=progress, missing=missing))
+        return PreparedSubject(model.prepare(X, y, seed=seed, progress=progress, missing=missing, **terms))
     guessed = model.parts().get("likelihood") is None
     [(train, held)] = holdout.hold_out(
-        X, y, test, None, seeds.derive(seed, "hold out"), missing, guessed=guessed
+        X, y, test, None, seeds.derive(seed, "hold out"), missing, guessed=guessed, terms=terms
     )
     return PreparedSubject(prepare_quietly(model, train, seed, missing, progress), held)
 

@@ -34,7 +34,8 @@ def record(
         "prob": prob,
         "definition": subject.describe(),
         "model": subject.digest(),
-        "test": test and fingerprint([np.asarray(test.X).tolist(), test.y.tolist()]),
+        "test": test
+        and fingerprint([np.asarray(test.X).tolist(), test.y.tolist(), *test.terms.given().items()]),
         "given_reference": standard and fingerprint(standard.reference.moments["mean"].to_numpy()),
         "methods": {
             label: {"definition": repr(method) if " at 0x" not in repr(method) else describe(method)}

@@ -71,7 +71,9 @@ class PreparedSubject:
     def fit(self, method: Contender, seed: int, starts: int) -> tuple[Fit, Row]:
         """A fit and its numbers. Backends that are given the same `starts` share their trained starts."""
         if is_baseline(method):
-            fit = method.fit(self.rows.X.view(Encoded), self.rows.y, seed=seed, progress=False)
+            fit = method.fit(
+                self.rows.X.view(Encoded), self.rows.y, seed=seed, progress=False, **self.rows.terms.given()
+            )
             return fit, posterior_row(fit, None) | self._scores(fit, seed)
         prepared = self._restarted.setdefault(starts, self.prepared.with_starts(starts))
         fit = prepared.infer(method, seed=seed, progress=False)  # type: ignore[arg-type]
@@ -81,8 +83,13 @@ class PreparedSubject:
         if self.test is None:
             return {}
         X = self.rows.encoder.transform(self.test.X).view(Encoded)
-        rows = scores.score_rows(fit, X, self.test.y.to_numpy(), seeds.derive(seed, "score"), 0.95)
-        return {name: float(values.mean()) for name, values in scores.headline(rows).items()}
+        rows = scores.score_rows(
+            fit, X, self.test.y.to_numpy(), seeds.derive(seed, "score"), 0.95, **self.test.terms.given()
+        )
+        return {
+            name: float(np.average(values, weights=rows.get("weight")))
+            for name, values in scores.headline(rows).items()
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +156,7 @@ def digest_of(members: Sequence[Any]) -> str:
                 design.rows.y.tolist(),
                 design.used,
                 [f"{v:.3e}" for v in features.ravel()[:8]],
+                *design.rows.terms.given().items(),
             ]
         )
     return fingerprint(parts)

@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bnnzoo.data.terms import in_proportion
 from bnnzoo.evaluation.plots import calibration, style
 from bnnzoo.models import plotting
 from bnnzoo.models.scoring import encoded
@@ -118,10 +119,14 @@ def _calibration(splits: Sequence[Split], prob: float) -> Plot:
 
     def draw(name: str, ax: Axes) -> None:
         scores = pooled(splits, name)
+        counted = in_proportion(np.asarray(scores.get("weight", np.ones(len(y)))), len(y))
+        scores = scores.iloc[counted]
         if classes is None:
             calibration.ecdf(scores["pit"], prob=prob, difference=True, ax=ax)
         else:
-            calibration.reliability(y, scores.filter(regex="^p_"), list(classes), bins=5, prob=prob, ax=ax)
+            calibration.reliability(
+                y[counted], scores.filter(regex="^p_"), list(classes), bins=5, prob=prob, ax=ax
+            )
         style.legend(ax, 1)
 
     caption = (

@@ -156,7 +156,9 @@ def prepare_quietly(
 ) -> PreparedModel:
     """The model prepared on rows whose warnings `hold_out` has given."""
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        return model.prepare(rows.X, rows.y, seed=seed, progress=progress, missing=missing)
+        return model.prepare(
+            rows.X, rows.y, seed=seed, progress=progress, missing=missing, **rows.terms.given()
+        )
 
 
 def some_rows(posterior: Posterior, test: RawRows) -> np.ndarray:
@@ -180,12 +182,16 @@ def _fit_and_score(
     (train, test), method, seed = fold.rows, backends[job.backend], seeds.derive(fold.seed, job.label)
     say(f"Running {job if len(folds) > 1 else job.label}", progress)
     if is_baseline(method):
-        posterior = method.fit(train.X, train.y, seed=seed, progress=progress, missing=fold.missing)
+        posterior = method.fit(
+            train.X, train.y, seed=seed, progress=progress, missing=fold.missing, **train.terms.given()
+        )
     else:  # A second run from the same starts could hide that the first depends on them.
         prepared = fold.prepared.with_starts(seed) if job.again else fold.prepared
         posterior = prepared.infer(method, seed=seed, progress=progress)
     row = posterior_row(posterior, None if is_baseline(method) else fold.prepared.timings)
-    scores = score_rows(posterior, test.X, test.y, fold.seed, prob)
+    scores = score_rows(posterior, test.X, test.y, fold.seed, prob, **test.terms.given())
+    if test.terms.groups is not None:  # as they are numbered over all folds
+        scores["group"] = test.terms.groups
     scale = "response" if posterior.classes is None else "link"
     draws = as_draws(posterior.function(some_rows(posterior, test), scale), classes=True)
     if draws.ndim == 3:  # Adding one number to every class's logit changes nothing.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bnnzoo.evaluation.calibration import ks
+from bnnzoo.models.scoring import mean_score, weighted_rows
 from bnnzoo.studies.common.scores import headline, pooled_mean
 from bnnzoo.studies.common.tables import MISSING, with_error
 from bnnzoo.studies.compare.held_out.runs import BackendRun, Split, worst
@@ -50,10 +51,13 @@ def differences(splits: Sequence[Split], name: str, reference: str | None) -> pd
 def _scores(scores: pd.DataFrame, baseline: pd.DataFrame, folds: int) -> dict[str, float]:
     row, against = {}, headline(baseline)
     for name, values in headline(scores).items():
-        row[name], row[f"{name}_se"] = pooled_mean(values, folds)
-        row[f"{name}_diff"], row[f"{name}_diff_se"] = pooled_mean(values - against[name], folds)
-    row["coverage"], row["coverage_se"] = pooled_mean(scores["coverage"], folds)
-    return row | {"width": scores["width"].mean(), "ks": ks(scores["pit"]).statistic}
+        row[name], row[f"{name}_se"] = pooled_mean(values, folds, scores)
+        row[f"{name}_diff"], row[f"{name}_diff_se"] = pooled_mean(values - against[name], folds, scores)
+    row["coverage"], row["coverage_se"] = pooled_mean(scores["coverage"], folds, scores)
+    return row | {
+        "width": mean_score(scores, "width"),
+        "ks": ks(scores["pit"].iloc[weighted_rows(scores)]).statistic,
+    }
 
 
 def _checks(splits: Sequence[Split], name: str) -> dict[str, Any]:

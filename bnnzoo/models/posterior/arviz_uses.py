@@ -1,0 +1,67 @@
+"""Which of ArviZ's checks suit a fit, and the groups that each needs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bnnzoo.data.encoder import Encoded
+from bnnzoo.evaluation.diagnostics import PARETO_LIMIT
+from bnnzoo.inference.core.result import Report
+from bnnzoo.models.fitting.record import PosteriorRecord
+from bnnzoo.models.posterior.coefficients import is_linear
+from bnnzoo.models.posterior.groups import is_posterior, with_groups
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.errors import InputError
+
+GROUPS_FOR = {
+    "trace": ("function",),
+    "rank": ("function",),
+    "energy": ("function",),
+    "loo": ("log_likelihood",),
+    "loo_pit": ("log_likelihood", "posterior_predictive"),
+    "ppc": ("posterior_predictive",),
+    "psense": ("log_likelihood", "log_prior", "function"),
+}
+BY_ROW = ("loo", "loo_pit", "ppc")
+_POINTS = 5
+
+
+def check_suits(fit: PosteriorRecord, use: str) -> None:
+    """Refuse, with the reason, a check that would mean nothing for these draws."""
+    checks.choice("use", use, GROUPS_FOR)
+    report = Report.of(fit.idata)
+    if use in ("trace", "rank", "energy") and report.kind == "independent":
+        raise InputError(
+            f"The draws of {report.backend} are independent, so there is no chain for the {use} plot."
+        )
+    if use == "energy" and "energy" not in fit.idata.get("sample_stats", ()):
+        raise InputError(f"{report.backend} draws no fresh momentum with a known energy. Use NUTS().")
+    if use not in ("loo", "loo_pit", "psense"):
+        return
+    instead = "Use NUTS(), or score held-out rows with bz.scores.evaluate."
+    if not is_posterior(fit.model, fit.idata):
+        raise InputError(
+            f"{use} reweights a posterior, and the draws of {report.backend} are not one. {instead}"
+        )
+    close = fit.diagnostics.pareto_k is not None and fit.diagnostics.pareto_k <= PARETO_LIMIT
+    if report.kind == "independent" and not close:
+        raise InputError(
+            f"{use} reweights a posterior, and {report.backend} is not shown to be near it. {instead}"
+        )
+
+
+def on_parameters(fit: PosteriorRecord, names: Sequence[str], X: Any) -> xr.DataTree:
+    """The groups, with only what is identified in `posterior`: a line's weights, or else the function."""
+    if is_linear(fit.design) and X is None:
+        return with_groups(fit, [name for name in names if name != "function"], None, None)
+    if X is None:
+        seen = fit.design.rows.X
+        order = np.argsort(seen.reshape(len(seen), -1)[:, 0], kind="stable")
+        X = seen[order[((np.arange(_POINTS) + 0.5) * len(order) / _POINTS).astype(int)]].view(Encoded)
+    tree, blocks = with_groups(fit, names, None, X), [block.name for block in fit.design.blocks()]
+    drawn = tree["posterior"].to_dataset()
+    scalars = [name for name in drawn.data_vars if drawn[name].ndim == 2 and name not in blocks]
+    tree["posterior"] = drawn[["function", *scalars]]
+    return tree

@@ -1,0 +1,45 @@
+"""A linear model's coefficients, in the user's units."""
+
+import numpy as np
+import pandas as pd
+
+from bnnzoo.data.robust import RobustScaling
+from bnnzoo.models.fitting.dense import Linear
+from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.posterior.draws import Draws
+from bnnzoo.models.posterior.effects import summarised
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.errors import InputError
+
+
+def is_linear(design: Design) -> bool:
+    """Whether the link is a linear function of the user's own columns."""
+    bent = design.extractor or design.frequencies or isinstance(design.rows.x_scaling, RobustScaling)
+    return isinstance(design.architecture, Linear) and not bent
+
+
+def coefficients(draws: Draws, prob: float) -> pd.DataFrame:
+    """What `Posterior.coefficients` returns."""
+    (design, blocks), rows = draws.parts[0], draws.rows
+    if not is_linear(design):
+        raise InputError(
+            "Only a model that is linear in its inputs, such as LastLayer(None), has coefficients. "
+            "Use effect() or contrast()."
+        )
+    ((weights, bias),) = Linear().layers(blocks)
+    slopes = weights * rows.y_scaling.scale / rows.x_scaling.scale[:, None]
+    intercept = rows.y_scaling.undo(bias) - np.einsum("i,dio->do", rows.x_scaling.centre, slopes)
+    terms, sources = {}, np.array(rows.encoder.sources)
+    for column in rows.encoder.columns:
+        places = np.flatnonzero(sources == column.name)
+        reference = 0.0
+        if len(column.levels or ()) > 2:  # each level has an indicator, so only their differences are known
+            reference, places = slopes[:, places[0]], places[1:]
+        intercept = intercept + reference
+        terms |= {rows.encoder.names[place]: slopes[:, place] - reference for place in places}
+    values = np.stack([intercept, *terms.values()], axis=1)
+    values = values - values[..., :1] if rows.task == "classes" else values[..., 0]
+    table = summarised(values, rows, checks.probability("prob", prob))
+    table.insert(table.columns.get_loc("mean") + 1, "sd", values.std(0).ravel())  # type: ignore[operator]
+    table.index = pd.Index(["(intercept)", *terms], name="term").repeat(len(table) // values.shape[1])
+    return table[table["class"] != rows.output_names[0]] if "class" in table else table

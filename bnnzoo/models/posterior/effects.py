@@ -1,0 +1,126 @@
+"""The function averaged over the rows, with one input set: partial dependence (Friedman 2001)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bnnzoo.data.columns import Column, level_name, numbers_in
+from bnnzoo.data.frames import listed, unique
+from bnnzoo.data.names import find_name
+from bnnzoo.models.fitting.rows import Rows
+from bnnzoo.models.posterior.draws import Draws
+from bnnzoo.runtime import checks
+from bnnzoo.runtime.errors import DataWarning, InputError, unknown, warn
+
+_POINTS = 20
+_TAIL = 0.025  # of an input's values, left out at each end of the default range
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """One of the user's columns, where it lies among the encoded ones, and its values there in training."""
+
+    column: Column
+    places: np.ndarray
+    seen: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows, given: str | int) -> Self:
+        """From its name, or its position counted from 0."""
+        names = [column.name for column in rows.encoder.columns]
+        if not names:
+            raise InputError("An effect needs a table of inputs, but the model was fitted on tensors.")
+        is_position = isinstance(given, int | np.integer) and 0 <= given < len(names)
+        name = names[int(given)] if is_position else find_name(str(given), names)
+        if name is None:
+            raise unknown("input", given, names)
+        places = np.flatnonzero(np.array(rows.encoder.sources) == name)
+        return cls(rows.encoder.columns[names.index(name)], places, rows.X[:, places])
+
+    def usual_values(self) -> list[Any]:
+        """Every level, every number if there are few, or else numbers spread over most of the rows."""
+        if self.column.levels is not None:
+            return list(self.column.levels)
+        if len(distinct := np.unique(self.seen)) <= _POINTS:
+            return distinct.tolist()
+        low, high = np.quantile(self.seen, [_TAIL, 1 - _TAIL])
+        return np.linspace(*((low, high) if low < high else distinct[[0, -1]]), _POINTS).tolist()
+
+    def encoded(self, values: Sequence[Any]) -> np.ndarray:
+        """Shape (values, encoded columns). A number beyond the training range gives a warning."""
+        name, levels = self.column.name, self.column.levels
+        if levels is not None:
+            for value in [value for value in values if level_name(value) not in levels]:
+                raise unknown(f"level of {name!r}:", value, levels)
+            codes = np.array([levels.index(level_name(value)) for value in values])
+            return (codes[:, None] == np.array(self.column.indicated)).astype(float)
+        numbers = numbers_in(pd.Series(values, dtype=object))
+        if numbers is None or not np.isfinite(numbers).all():
+            raise InputError(
+                f"{name!r} holds numbers, so its values must be finite ones, not {listed(values)}."
+            )
+        low, high = self.seen.min(), self.seen.max()
+        if len(beyond := numbers[(numbers < low) | (numbers > high)]):
+            warn(
+                f"{name!r} ran from {low:.4g} to {high:.4g} in training, so the figures at "
+                f"{listed(beyond, 3, '{:.4g}')} rest on the prior and the network's shape.",
+                DataWarning,
+            )
+        return numbers[:, None]
+
+
+def averaged(draws: Draws, chosen: Input, values: Sequence[Any], X: Any) -> np.ndarray:
+    """Draws of the mean over the rows at each value, with shape (draws, values[, classes])."""
+    rows = draws.rows
+    inputs = np.array(rows.X if X is None else rows.encoder.transform(X), float)
+    weights = rows.terms.weights if X is None else None
+    shares = np.full(len(inputs), 1 / len(inputs)) if weights is None else weights / weights.sum()
+
+    def total(link: np.ndarray, at: slice) -> np.ndarray:
+        return np.tensordot(draws.mean(link), shares[at], (1, 0))
+
+    means = []
+    for setting in chosen.encoded(values):
+        inputs[:, chosen.places] = setting
+        means.append(np.sum(draws.map(inputs, total), axis=0))
+    return np.stack(means, axis=1)
+
+
+def effect(draws: Draws, given: str | int, values: Any, prob: float, X: Any) -> pd.DataFrame:
+    """What `Posterior.effect` returns."""
+    prob, chosen = checks.probability("prob", prob), Input.of(draws.rows, given)
+    settings = chosen.usual_values() if values is None else np.ravel(np.array(values, object)).tolist()
+    if not settings:
+        raise InputError("values is empty. Give at least one, or leave it out.")
+    table = summarised(averaged(draws, chosen, settings, X), draws.rows, prob)
+    name = unique([*table.columns, chosen.column.name])[-1]
+    table.insert(0, name, [value for value in settings for _ in range(len(table) // len(settings))])
+    return table
+
+
+def contrast(
+    draws: Draws, given: str | int, a: Any, b: Any, prob: float, X: Any, ratio: bool
+) -> pd.DataFrame:
+    """What `Posterior.contrast` returns."""
+    prob = checks.probability("prob", prob)
+    if np.ndim(a) or np.ndim(b):
+        raise InputError("A contrast is between two single values. For several, use effect().")
+    means = averaged(draws, Input.of(draws.rows, given), [a, b], X)
+    if ratio and not np.all(means > 0):
+        raise InputError("A ratio needs a mean that is surely above zero, as a rate or a probability is.")
+    first, second = means[:, :1], means[:, 1:]
+    return summarised(second / first if ratio else second - first, draws.rows, prob)
+
+
+def summarised(values: np.ndarray, rows: Rows, prob: float) -> pd.DataFrame:
+    """The mean and the equal-tailed interval of draws (draws, quantities[, classes]), with a row for each."""
+    flat = values.reshape(len(values), -1)
+    lower, upper = np.quantile(flat, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    table = pd.DataFrame({"mean": flat.mean(0), "lower": lower, "upper": upper})
+    if values.ndim == 3:
+        table.insert(0, "class", rows.output_names * values.shape[1])
+    table.attrs["prob"] = prob
+    return table

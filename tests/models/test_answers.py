@@ -1,0 +1,230 @@
+"""Effects, contrasts, coefficients, inclusion and the summary, against exact answers."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from scipy import stats
+
+import bnnzoo as bz
+from bnnzoo.cli.main import main
+from bnnzoo.inference.core.result import Report, labelled
+from bnnzoo.priors import InputSpikeAndSlab, Normal, SpikeAndSlab
+from tests.exact import enumerate_patterns
+
+N, RNG = 120, np.random.default_rng(0)
+TABLE = pd.DataFrame({"dose": RNG.uniform(100, 500, N), "arm": ["control", "drug", "<b>$x$"] * (N // 3)})
+TABLE["smoker"] = RNG.random(N) < 0.3
+A = np.column_stack(
+    [np.ones(N), TABLE["dose"], TABLE["arm"] == "control", TABLE["arm"] == "drug", TABLE["smoker"]]
+)
+Y = pd.Series(A @ [50, 0.04, 1, 6, -3] + RNG.normal(0, 2, N), name="score")
+COVARIANCE = 4 * np.linalg.inv(A.T @ A)
+ESTIMATE = COVARIANCE @ A.T @ Y.to_numpy() / 4
+QUICK = {"inference": bz.Laplace(draws=4_000), "seed": 1, "progress": False}
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return bz.LastLayer(None, prior=Normal(100.0), likelihood=bz.likelihoods.Gaussian(2.0)).fit(
+        TABLE, Y, **QUICK
+    )
+
+
+@pytest.fixture(scope="module")
+def classes():
+    return bz.LastLayer(None).fit(TABLE, pd.qcut(Y, 3, ["a", "b", "c"]).astype(str), **QUICK)
+
+
+def assert_least_squares(row, combination):
+    mean, sd = combination @ ESTIMATE, np.sqrt(combination @ COVARIANCE @ combination)
+    found = row[["lower", "mean", "upper"]].to_numpy(float)
+    np.testing.assert_allclose(found, mean + 1.96 * sd * np.array([-1, 0, 1]), atol=0.15 * sd)
+
+
+def test_a_contrast_is_that_of_least_squares(fit):
+    assert_least_squares(fit.contrast("arm", "control", "drug").iloc[0], np.array([0, 0, -1, 1, 0]))
+    assert_least_squares(fit.contrast("dose", 400, 200).iloc[0], np.array([0, -200, 0, 0, 0]))
+    assert_least_squares(fit.contrast(2, False, True).iloc[0], np.eye(5)[4])
+    with pytest.raises(AssertionError):
+        assert_least_squares(fit.contrast("arm", "control", "drug", 0.8).iloc[0], np.array([0, 0, -1, 1, 0]))
+
+
+def test_an_effect_averages_over_the_rows(fit):
+    table = fit.effect("dose", [200, 300])
+    assert list(table) == ["dose", "mean", "lower", "upper"]
+    assert_least_squares(table.iloc[1], np.where(np.arange(5) == 1, 300, A.mean(0)))
+    assert fit.effect("arm")["arm"].tolist() == ["<b>$x$", "control", "drug"]
+    smokers = TABLE[TABLE["smoker"]]
+    expected = fit.predict(smokers.assign(arm="drug"))["mean"].mean()
+    assert fit.effect("arm", "drug", X=smokers)["mean"].item() == pytest.approx(expected)
+
+
+def test_coefficients_are_in_the_users_units(fit):
+    table = fit.coefficients()
+    assert table.index.tolist() == ["(intercept)", "dose", "arm=control", "arm=drug", "smoker"]
+    for combination, (_, row) in zip(np.eye(5), table.iterrows(), strict=True):
+        assert_least_squares(row, combination)
+
+
+def test_classes_have_a_row_each(classes):
+    table = classes.effect("dose", [150, 450])
+    expected = classes.function(TABLE.assign(dose=450)).mean(("chain", "draw", "obs")).values
+    np.testing.assert_allclose(table.query("dose == 450")["mean"], expected)
+    assert classes.contrast("smoker", 0, 1)["mean"].sum() == pytest.approx(0, abs=1e-12)
+    logits = classes.function(TABLE[:1].assign(dose=200), "link") - classes.function(
+        TABLE[:1].assign(dose=201), "link"
+    )
+    slopes = -(logits - logits[..., 0]).mean(("chain", "draw", "obs")).values[1:]
+    np.testing.assert_allclose(classes.coefficients().loc["dose", "mean"], slopes)
+
+
+def test_a_ratio_of_rates_is_the_exponential_of_a_coefficient():
+    counts = np.random.default_rng(1).poisson(TABLE["dose"] / 50 * (1 + TABLE["smoker"]))
+    rates = bz.LastLayer(None).fit(TABLE[["dose", "smoker"]], counts, exposure="dose", **QUICK)
+    ends = rates.contrast("smoker", False, True, ratio=True)[["lower", "upper"]].iloc[0]
+    np.testing.assert_allclose(
+        ends, np.exp(rates.coefficients().loc["smoker", ["lower", "upper"]]), rtol=1e-4
+    )
+    assert ends["lower"] < 2 < ends["upper"]
+    assert bz.plots.effect(rates, "smoker").get_ylabel() == "y per unit of dose"
+    plt.close("all")
+
+
+def test_mistakes_are_named(fit):
+    with pytest.raises(bz.InputError, match="Did you mean 'dose'"):
+        fit.effect("doze")
+    with pytest.raises(bz.InputError, match="Did you mean 'drug'"):
+        fit.contrast("arm", "control", "drugs")
+    with pytest.raises(bz.InputError, match="holds numbers"):
+        fit.effect("dose", ["high"])
+    with pytest.warns(bz.DataWarning, match="figures at 900 rest on the prior"):
+        fit.contrast("dose", 200, 900)
+    with pytest.raises(bz.InputError, match="linear in its inputs"):
+        bz.FullNetwork(bz.MLP((2,))).prepare(TABLE, Y).prior(4, 1).coefficients()
+
+
+def test_the_plots_show_the_tables(fit, classes):
+    (line, _), table = bz.plots.effect(fit, "dose").lines, fit.effect("dose")
+    np.testing.assert_allclose(line.get_xydata(), table[["dose", "mean"]])
+    ax = bz.plots.contrast(fit, "arm", "control")
+    assert [label.get_text() for label in ax.get_yticklabels()] == [
+        r"<b>\$x\$ against control",
+        "drug against control",
+    ]
+    assert ax.lines[1].get_xdata()[1] == fit.contrast("arm", "control", "drug")["mean"].item()
+    assert len(bz.plots.effect(classes, "arm").lines) == 3
+    plt.close("all")
+
+
+def test_the_summary_prints_the_answers_and_writes_them_as_text(fit, tmp_path, capsys):
+    fit.save(tmp_path / "model.bnn")
+    assert main(["summary", str(tmp_path / "model.bnn"), "--out", str(tmp_path / "page.html")]) == 0
+    shown, page = capsys.readouterr().out, (tmp_path / "page.html").read_text()
+    for number in fit.coefficients().loc["dose", "mean"], fit.contrast("smoker", 0, 1)["upper"].item():
+        assert f"{number:.4g}" in shown
+        assert f"{number:.4g}" in page
+    assert "verdict" in shown
+    assert "&lt;b&gt;$x$" in page
+    assert "<b>" not in page
+    assert bz.summary(fit, inputs=["arm"]).contrasts.index.get_level_values("input").tolist() == ["arm"] * 2
+
+
+def test_inclusion_is_within_its_error_of_the_exact_value():
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(40, 3))
+    y = X @ [1.0, 0.3, 0.0] + rng.normal(size=40)
+    model = bz.LastLayer(
+        None, prior=SpikeAndSlab(1.0, 0.05), likelihood=bz.likelihoods.Gaussian(1.0), standardize=False
+    )
+    fit = model.fit(X, y, inference=bz.Metropolis(chains=8), seed=1)
+    table, exact = fit.inclusion(), enumerate_patterns(X, y, 1.0, 1.0, 0.05, 0.5)[0][:3]
+    assert np.all(np.abs(table["probability"] - exact) <= 4 * table["mcse"] + 1e-4)
+    assert table["mcse"].max() < 0.02
+    assert fit.inclusion_probability("input").attrs["mcse"] == table["mcse"].to_dict()
+    assert fit.select(0.001) == ["x0"]
+    assert "Inclusion probabilities" in repr(bz.summary(fit))
+
+
+def with_gates(chances, kind="markov", seed=1):
+    """A fit whose chains have each input in the slab for the given share of their 100 draws."""
+    chances = np.array(chances)
+    model = bz.FullNetwork(bz.MLP((2,)), prior=InputSpikeAndSlab(inclusion=0.5, spike=1e-6))
+    design = model.prepare(np.eye(chances.shape[1]), np.arange(chances.shape[1]) + 0.5).design
+    values = {block.name: np.zeros((len(chances), 100, *block.shape)) for block in design.blocks()}
+    values["log_gate"] = np.where((np.arange(100)[:, None] + 0.5) / 100 < chances[:, None], 0.0, -30.0)
+    tree = Report("made up", kind).attach(xr.DataTree.from_dict({"posterior": labelled(values, {}, {})}))
+    return bz.Posterior(model, design, tree, seed=seed)
+
+
+def test_runs_that_disagree_are_flagged():
+    with pytest.warns(bz.ConvergenceWarning, match="'x1' is 0.18 in one and 0.83 in another"):
+        table = with_gates([[1, 0.18, 0], [1, 0.83, 0.1]]).inclusion()
+    assert table["disagree"].tolist() == [False, True, False]
+    assert table["mcse"].tolist() == pytest.approx([0, 0.325, 0.05], abs=1e-5)
+    first, second = (with_gates([[1, 0.5, seed / 10]], "independent", seed) for seed in (1, 2))
+    with pytest.warns(bz.ConvergenceWarning, match="one run of an approximation"):
+        assert first.inclusion()["mcse"].isna().all()
+    assert first.inclusion(restarts=[second])["mcse"]["x2"] == pytest.approx(0.05, abs=1e-5)
+    with pytest.raises(bz.InputError, match="one seed"):
+        first.inclusion(restarts=[first])
+
+
+def test_selection_keeps_the_expected_false_share_within_the_level():
+    fit = with_gates([[0.7, 1.0, 0.4, 0.9]] * 2)
+    assert [fit.select(fdr) for fdr in (0.04, 0.1, 0.5)] == [["x1"], ["x1", "x3"], ["x1", "x3", "x0"]]
+
+
+def test_a_gate_has_the_stated_density_and_covers_a_whole_input():
+    prior = InputSpikeAndSlab(2.0, 0.1, 0.3)
+    prepared = bz.FullNetwork(bz.MLP((3,), periodic=(2,)), prior=prior).prepare(TABLE, Y)
+    gates = np.array([0.05, 0.3, 4.0])
+    wide, narrow = 0.3 * stats.halfnorm.pdf(gates, scale=2), 0.7 * stats.halfnorm.pdf(gates, scale=0.1)
+    logs = pm.logp(prepared.pymc_model["log_gate"], np.log(gates)).eval(mode="FAST_COMPILE")
+    np.testing.assert_allclose(logs, np.log(gates * (wide + narrow)), rtol=1e-6)
+    np.testing.assert_allclose(prior.input_probabilities({"log_gate": np.log(gates)}), wide / (wide + narrow))
+    drawn = prepared.prior(2_000, 1).idata["posterior"]
+    assert prior.input_probabilities({"log_gate": drawn["log_gate"].values}).mean() == pytest.approx(
+        0.3, abs=0.02
+    )
+    scales = (drawn["weights_1"] / drawn["weights_1_raw"]).isel(chain=0, draw=0, unit_1=0)
+    arm = np.exp(drawn["log_gate"].sel(input="arm").values[0, 0])
+    assert np.isclose(scales, arm).tolist() == ["arm=" in name for name in scales["feature"].values]
+
+
+@pytest.mark.slow
+def test_a_networks_inclusion_is_that_of_importance_sampling_from_its_prior():
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(15, 2))
+    y = 0.8 * np.tanh(2 * X[:, 0]) + rng.normal(size=15)
+    prior, likelihood = InputSpikeAndSlab(spike=0.03, inclusion=0.5), bz.likelihoods.Gaussian(1.0)
+    prepared = bz.FullNetwork(
+        bz.MLP((2,), "tanh"), prior=prior, likelihood=likelihood, standardize=False
+    ).prepare(X, y, seed=1)
+    scales, count = prepared.design.scales, 1_000_000
+    included = rng.random((count, 2)) < 0.5
+    first = (np.where(included, 1, 0.03) * rng.normal(size=(count, 2)))[..., None] * rng.normal(
+        size=(count, 2, 2)
+    )
+    hidden = np.tanh(X @ first + rng.normal(0, scales["bias_1"], (count, 1, 2)))
+    link = hidden @ rng.normal(0, scales["weights"], (count, 2, 1)) + rng.normal(
+        0, scales["intercept"], (count, 1, 1)
+    )
+    weights = np.exp(-0.5 * np.sum((link[..., 0] - y) ** 2, axis=1))
+    exact, table = (
+        weights @ included / weights.sum(),
+        prepared.infer(bz.NUTS(draws=3_000), seed=1).inclusion(),
+    )
+    assert np.abs(exact - 0.5).max() > 0.1
+    np.testing.assert_allclose(table["probability"], exact, atol=0.04)
+
+
+@pytest.mark.slow
+def test_a_quadratic_input_is_selected_and_noise_is_not():
+    rng = np.random.default_rng(1)
+    X = rng.uniform(-1, 1, (200, 6))
+    model = bz.FullNetwork(bz.MLP((8,), "tanh", gates=0.1), prior=InputSpikeAndSlab())
+    fit = model.fit(X, 3 * X[:, 0] ** 2 + X[:, 1] + rng.normal(0, 0.5, 200), seed=1)
+    assert sorted(fit.select()) == ["x0", "x1"]
