@@ -1,0 +1,1 @@
+"""Balls, contrasts and the selection of inputs, on known truths and beside their peers."""

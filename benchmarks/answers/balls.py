@@ -1,0 +1,83 @@
+"""`CrossFit()`'s bias-aware ball and band, beside a Gaussian process, BART and mgcv."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import bnnzoo as bz
+from benchmarks.answers import peers
+from benchmarks.answers.truths import FRESH
+
+SEED, REPLICATES, PEER_REPLICATES = 1, 20, 5
+OURS = bz.Method("bnnzoo", bz.CrossFit(), bz.Metropolis(draws=500, chains=2), ball="bias-aware")
+_MOST_ROWS = 1_000  # for a regression, since the Gaussian process costs their cube
+_CLASSES = ("g0", "islands")
+
+
+def problems() -> list[dict[str, Any]]:
+    """Those of the study `hard-truths`, and the fresh ones."""
+    hard = [
+        {"name": case.name, "n": [n if case.name in _CLASSES else min(n, _MOST_ROWS) for n in case.n]}
+        for case in bz.Study.from_toml("hard-truths").problems
+    ]
+    return hard + [{"use": truth, "name": truth.name, "n": n, "note": "fresh"} for truth, n in FRESH.items()]
+
+
+def band(fit: Any) -> dict[str, float]:
+    """Whether the bias-aware band held the whole truth, whether it warned, and its mean half-width."""
+    found = bz.bias_aware_band(fit.posterior, fit.grid)
+    half = np.mean(found.band()[1] - found.center)
+    return {"band_held": found.contains(fit.truth), "band_warned": bool(found.warning), "band_half": half}
+
+
+def ours() -> bz.Study:
+    """Our method on every truth."""
+    return bz.Study(problems(), [OURS], replicates=REPLICATES, seed=SEED, test=0, metrics=[band])
+
+
+def others() -> bz.Study:
+    """The peers, on the same data as our first replicates."""
+    cases = [case for case in problems() if case["name"] not in _CLASSES]
+    dimension = {case["name"]: (case.get("use") or bz.problems.get(case["name"])).dimension for case in cases}
+    methods = [
+        bz.Method("gp", peers.gaussian_process),
+        bz.Method("bart", peers.bart),
+        bz.Method("mgcv", peers.mgcv, problems=[name for name in dimension if dimension[name] <= 2]),
+    ]
+    return bz.Study(cases, methods, replicates=PEER_REPLICATES, seed=SEED, test=0)
+
+
+def large() -> bz.Study:
+    """Our method on Casara's four problems."""
+    return bz.Study(["g0", "g1", "g2", "g3"], [OURS], 15_000, 40, SEED, test=0, metrics=[band])
+
+
+def coverage(folder: Path) -> pd.DataFrame:
+    """For each truth: how often the ball and the band held it, warned, or missed in silence."""
+    fits = bz.load_study(folder).replicates
+    covers, warned = fits["error"] <= fits["radius"], fits["warning"].fillna("") != ""
+    counts = {
+        "replicates": 1,
+        "flagged": fits["status"] != "ok",
+        "covers": covers,
+        "warned": warned,
+        "silent_misses": ~covers & ~warned,
+        "band_holds": fits["band_held"] == 1,
+        "band_warned": fits["band_warned"] == 1,
+        "band_silent_misses": (fits["band_held"] == 0) & (fits["band_warned"] == 0),
+    }
+    cells = fits.assign(**counts).groupby(["problem", "n"], sort=False)
+    return cells[list(counts)].sum().join(cells[["error", "radius", "band_half"]].mean())
+
+
+def beside_peers(own: Path, other: Path) -> pd.DataFrame:
+    """Mean errors on the replicates that all methods saw, and our error and radius over the best error."""
+    fits = pd.concat([bz.load_study(folder).replicates for folder in (own, other)])
+    fits = fits[fits["replicate"] < PEER_REPLICATES].assign(covers=lambda fit: fit["error"] <= fit["radius"])
+    cells = fits.groupby(["problem", "n", "method"], sort=False)
+    errors, radii, covers = (cells[name].mean().unstack() for name in ("error", "radius", "covers"))
+    best = errors.drop(columns=OURS.name).min(axis=1)
+    ratios = {"error_ratio": errors[OURS.name] / best, "radius_ratio": radii[OURS.name] / best}
+    return errors.add_suffix("_error").join(covers.add_suffix("_covers")).assign(**ratios)[best.notna()]
