@@ -11,8 +11,6 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from bnnzoo.data.frames import as_pandas
 from bnnzoo.data.terms import given_options
-from bnnzoo.models.likelihoods.gaussian import Gaussian
-from bnnzoo.models.likelihoods.mixture import Mixture
 from bnnzoo.models.model import BaseModel, as_model
 from bnnzoo.models.recommended import Recommended
 from bnnzoo.models.scoring import encoded
@@ -136,7 +134,7 @@ class BNNRegressor(RegressorMixin, _Estimator):
         model = self._model()
         # Left to itself, a model would take two distinct values for classes.
         if exposure is None and model.parts().get("likelihood", False) is None:
-            model = model.with_parts(likelihood=Mixture() if isinstance(model, Recommended) else Gaussian())
+            model = model.with_parts(likelihood=model.numeric_likelihood())
         terms = {"weights": sample_weight, "exposure": exposure, "offset": offset, "groups": groups}
         self._fit(model, X, y, False, terms)
         return self

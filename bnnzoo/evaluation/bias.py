@@ -18,6 +18,7 @@ _DETECTED = 2.5  # Standard errors by which a shared error must stand out from p
 _DETECTED_IN_FOLDS = 1.645  # A false alarm costs less there, since U is not added to R0.
 _OVERLAP = 2.0  # On R0 squared. It was set on known truths, and is not derived.
 _BAND_NEIGHBOURS = 2
+_MOST_STRETCH = 2.5
 _VISIBLE = 0.5  # Neighbours that see less of an error than this are too far apart to rely on.
 _LEAST_VISIBLE = 0.1
 
@@ -114,8 +115,19 @@ def warn_of_steepness(band: Ball, X: ArrayLike, fitted: Floats) -> Ball:
         return band
     return _with_warning(
         band,
-        f"At {steep.sum():,} of {len(rows):,} rows the fit changes by more than the band's half-width before "
-        "their two nearest rows, so the band may miss the truth there. The bias-aware ball is the safer claim.",
+        f"At {steep.sum():,} of {len(rows):,} rows the fit changes by more than the band's half-width "
+        "before their two nearest rows, so the band may miss the truth there. The ball is the safer claim.",
+    )
+
+
+def warn_of_stretch(band: Ball, stretch: float) -> Ball:
+    """Add a warning if bias is most of the band's width. The residuals show its size, but not its place."""
+    if stretch <= _MOST_STRETCH:
+        return band
+    return _with_warning(
+        band,
+        f"The band was stretched {stretch:.1f} times for bias, and may miss where that bias is largest. "
+        "The ball is the safer claim.",
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bnnzoo.evaluation.balls import Ball, ball_from_blocks, ball_from_draws
-from bnnzoo.evaluation.bias import warn_beyond_data, warn_of_steepness, widen_for_bias
+from bnnzoo.evaluation.bias import warn_beyond_data, warn_of_steepness, warn_of_stretch, widen_for_bias
 from bnnzoo.models.posterior.draws import Draws
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.scoring import encoded, row_blocks
@@ -99,8 +99,8 @@ def bias_aware_band(posterior: Posterior, X_grid: Any = None, prob: float = 0.95
 
     Its shape is `sqrt(s^2 + mean(s^2))` for the pointwise SD s, so it is nowhere very narrow. It holds
     `prob` of the whole draws, and is then stretched as `bias_aware_ball` stretches the L2 ball. Read its
-    `warning`, which is also set where the fit is too steep for the rows to vouch for every point. The
-    arguments are those of `bias_aware_ball`.
+    `warning`, which is also set where that stretch is large, or the fit is too steep for the rows to vouch
+    for every point. The arguments are those of `bias_aware_ball`.
     """
     widened = bias_aware_ball(posterior, X_grid, prob)
     stretch = widened.radius / np.quantile(widened.distances, prob)
@@ -114,7 +114,9 @@ def bias_aware_band(posterior: Posterior, X_grid: Any = None, prob: float = 0.95
     band = replace(
         band, center=widened.center, radius=float(stretch * band.radius), scale=scale, warning=widened.warning
     )
-    return warn_of_steepness(band, posterior.X, _moments(posterior.draws, posterior.X)[0])
+    return warn_of_steepness(
+        warn_of_stretch(band, stretch), posterior.X, _moments(posterior.draws, posterior.X)[0]
+    )
 
 
 def _moments(draws: Draws, rows: np.ndarray) -> np.ndarray:

@@ -194,7 +194,7 @@ def _rows(archive: zipfile.ZipFile, stored: dict[str, Any], own: Mapping[str, An
         else Scaling(*plain),
         Scaling(arrays["y_centre"], arrays["y_scale"]),
         Units(*stored["units"]),
-        Terms(*(arrays.get(name) for name in NAMES), columns=stored.get("columns", {})),  # type: ignore[misc]
+        Terms(**{name: arrays.get(name) for name in NAMES}, columns=stored.get("columns", {})),
     )
 
 

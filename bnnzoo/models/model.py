@@ -12,6 +12,8 @@ from bnnzoo.inference.backend import Backend
 from bnnzoo.models.fitting.architecture import Architecture
 from bnnzoo.models.fitting.dense import Linear
 from bnnzoo.models.fitting.options import check_backend
+from bnnzoo.models.likelihoods.gaussian import Gaussian
+from bnnzoo.models.likelihoods.protocol import Likelihood
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.runtime import seeds
 from bnnzoo.runtime.errors import InputError
@@ -171,6 +173,10 @@ class BaseModel(ABC):
     def member(self) -> "BaseModel":
         """The model of each of the posterior's `members`."""
         return self
+
+    def numeric_likelihood(self) -> Likelihood:
+        """The likelihood that a numeric y gets if none is named."""
+        return Gaussian()
 
     def architecture(self) -> Architecture:
         """The Bayesian part, by default a linear model on the features."""

@@ -102,6 +102,9 @@ class Recommended(Spec, BaseModel):
         prepared = Prepared(model, design, root, watch.seconds, starts=ends)
         return _Chosen(prepared, sizes.backend(design.size), check)
 
+    def numeric_likelihood(self) -> Likelihood:
+        return Mixture()
+
     def _read(self, X: Any, y: Any, missing: str, **terms: Unpack[TermOptions]) -> Rows:
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # read_rows gives them
             data = encode(X, y, missing=missing, **terms)
@@ -110,7 +113,7 @@ class Recommended(Spec, BaseModel):
             likelihood = NegativeBinomial()
         elif likelihood is None and data.task == "numbers":
             note_coded_classes(data.y, data.target)
-            likelihood = Mixture()
+            likelihood = self.numeric_likelihood()
         return read_rows(X, y, likelihood, "robust", missing, **terms)
 
 

@@ -1,6 +1,7 @@
 """Plots of estimates with their intervals: an effect, and a forest of contrasts."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,18 +25,20 @@ def effect(
     curve = table[name].dtype.kind in "iuf" and len(levels) >= _FEWEST_FOR_A_CURVE
     series = list(table.groupby("class", sort=False)) if "class" in table else [(None, table)]
     for index, (label, part) in enumerate(series):
-        look = {"color": style.colour(index), "label": None if label is None else style.text(label)}
+        colour, title = style.colour(index), None if label is None else style.text(label)
         if curve:
             part = part.sort_values(name)
-            ax.fill_between(part[name], part["lower"], part["upper"], color=look["color"], alpha=0.25, lw=0)
-            ax.plot(part[name], part["mean"], **look)
+            ax.fill_between(part[name], part["lower"], part["upper"], color=colour, alpha=0.25, lw=0)
+            ax.plot(part[name], part["mean"], color=colour, label=title)
         else:
             x = np.arange(len(part)) + 0.5 * (index + 0.5) / len(series) - 0.25
-            ax.vlines(x, part["lower"], part["upper"], color=look["color"])
-            ax.plot(x, part["mean"], "o", **look)
+            ax.vlines(x, part["lower"], part["upper"], color=colour)
+            ax.plot(x, part["mean"], "o", color=colour, label=title)
     if not curve:
         labels = [style.text(f"{level:g}" if isinstance(level, float) else level) for level in levels]
-        slant = {"rotation": 40, "ha": "right"} if sum(map(len, labels)) > _LONG_LABELS else {}
+        slant: dict[str, Any] = (
+            {"rotation": 40, "ha": "right"} if sum(map(len, labels)) > _LONG_LABELS else {}
+        )
         ax.set_xticks(range(len(levels)), labels, **slant)
         ax.set_xlim(-0.5, len(levels) - 0.5)
     elif seen is not None:

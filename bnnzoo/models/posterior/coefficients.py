@@ -29,7 +29,8 @@ def coefficients(draws: Draws, prob: float) -> pd.DataFrame:
     ((weights, bias),) = Linear().layers(blocks)
     slopes = weights * rows.y_scaling.scale / rows.x_scaling.scale[:, None]
     intercept = rows.y_scaling.undo(bias) - np.einsum("i,dio->do", rows.x_scaling.centre, slopes)
-    terms, sources = {}, np.array(rows.encoder.sources)
+    terms: dict[str, np.ndarray] = {}
+    sources = np.array(rows.encoder.sources)
     for column in rows.encoder.columns:
         places = np.flatnonzero(sources == column.name)
         reference = 0.0
@@ -40,6 +41,6 @@ def coefficients(draws: Draws, prob: float) -> pd.DataFrame:
     values = np.stack([intercept, *terms.values()], axis=1)
     values = values - values[..., :1] if rows.task == "classes" else values[..., 0]
     table = summarised(values, rows, checks.probability("prob", prob))
-    table.insert(table.columns.get_loc("mean") + 1, "sd", values.std(0).ravel())  # type: ignore[operator]
+    table.insert(table.columns.get_loc("mean") + 1, "sd", values.std(0).ravel())
     table.index = pd.Index(["(intercept)", *terms], name="term").repeat(len(table) // values.shape[1])
     return table[table["class"] != rows.output_names[0]] if "class" in table else table

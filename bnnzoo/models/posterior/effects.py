@@ -47,7 +47,9 @@ class Input:
         if len(distinct := np.unique(self.seen)) <= _POINTS:
             return distinct.tolist()
         low, high = np.quantile(self.seen, [_TAIL, 1 - _TAIL])
-        return np.linspace(*((low, high) if low < high else distinct[[0, -1]]), _POINTS).tolist()
+        if low == high:
+            low, high = distinct[[0, -1]]
+        return np.linspace(low, high, _POINTS).tolist()
 
     def encoded(self, values: Sequence[Any]) -> np.ndarray:
         """Shape (values, encoded columns). A number beyond the training range gives a warning."""

@@ -79,7 +79,7 @@ def pooled_mean(values: ArrayLike, folds: int, rows: pd.DataFrame | None = None)
         mean, error = mean_and_error(values)
     else:
         weights = np.asarray(rows.get("weight", np.ones(len(rows))))
-        mean = float(np.average(values, weights=weights))
+        mean = float(np.average(np.asarray(values), weights=weights))
         shares = pd.Series(weights * (np.asarray(values) - mean) / weights.sum())
         units = shares.groupby(np.asarray(rows.get("group", shares.index))).sum()
         error = float(units.std() * math.sqrt(len(units)))
