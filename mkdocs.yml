@@ -16,10 +16,12 @@ nav:
       - Your own PyMC model: pymc-models.md
       - Reading diagnostics: diagnostics.md
       - Your data: data.md
+      - Exposure, offset, weights and groups: designs.md
       - scikit-learn: scikit-learn.md
       - Tuning: tuning.md
   - Judging:
       - Which uncertainty can I trust?: trust.md
+      - Effects, and which inputs matter: effects.md
       - Scores, calibration and plots: calibration.md
       - Comparing backends: comparing.md
       - References and the evidence: references.md
