@@ -3,10 +3,8 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytest
 import xarray as xr
-from scipy import stats
 
 import bnnzoo as bz
 from bnnzoo.cli.main import main
@@ -151,10 +149,10 @@ def test_inclusion_is_within_its_error_of_the_exact_value():
 def with_gates(chances, kind="markov", seed=1):
     """A fit whose chains have each input in the slab for the given share of their 100 draws."""
     chances = np.array(chances)
-    model = bz.FullNetwork(bz.MLP((2,)), prior=InputSpikeAndSlab(inclusion=0.5, spike=1e-6))
+    model = bz.FullNetwork(bz.MLP((2,)), prior=InputSpikeAndSlab())
     design = model.prepare(np.eye(chances.shape[1]), np.arange(chances.shape[1]) + 0.5).design
     values = {block.name: np.zeros((len(chances), 100, *block.shape)) for block in design.blocks()}
-    values["log_gate"] = np.where((np.arange(100)[:, None] + 0.5) / 100 < chances[:, None], 0.0, -30.0)
+    values["opening"] = np.where((np.arange(100)[:, None] + 0.5) / 100 < chances[:, None], 1.0, -1.0)
     tree = Report("made up", kind).attach(xr.DataTree.from_dict({"posterior": labelled(values, {}, {})}))
     return bz.Posterior(model, design, tree, seed=seed)
 
@@ -177,21 +175,15 @@ def test_selection_keeps_the_expected_false_share_within_the_level():
     assert [fit.select(fdr) for fdr in (0.04, 0.1, 0.5)] == [["x1"], ["x1", "x3"], ["x1", "x3", "x0"]]
 
 
-def test_a_gate_has_the_stated_density_and_covers_a_whole_input():
-    prior = InputSpikeAndSlab(2.0, 0.1, 0.3)
-    prepared = bz.FullNetwork(bz.MLP((3,), periodic=(2,)), prior=prior).prepare(TABLE, Y)
-    gates = np.array([0.05, 0.3, 4.0])
-    wide, narrow = 0.3 * stats.halfnorm.pdf(gates, scale=2), 0.7 * stats.halfnorm.pdf(gates, scale=0.1)
-    logs = pm.logp(prepared.pymc_model["log_gate"], np.log(gates)).eval(mode="FAST_COMPILE")
-    np.testing.assert_allclose(logs, np.log(gates * (wide + narrow)), rtol=1e-6)
-    np.testing.assert_allclose(prior.input_probabilities({"log_gate": np.log(gates)}), wide / (wide + narrow))
-    drawn = prepared.prior(2_000, 1).idata["posterior"]
-    assert prior.input_probabilities({"log_gate": drawn["log_gate"].values}).mean() == pytest.approx(
-        0.3, abs=0.02
-    )
-    scales = (drawn["weights_1"] / drawn["weights_1_raw"]).isel(chain=0, draw=0, unit_1=0)
-    arm = np.exp(drawn["log_gate"].sel(input="arm").values[0, 0])
-    assert np.isclose(scales, arm).tolist() == ["arm=" in name for name in scales["feature"].values]
+@pytest.mark.parametrize(("inclusion", "share"), [(0.3, 0.3), (None, 0.5)])
+def test_a_gate_is_open_as_often_as_stated_and_shuts_out_a_whole_input(inclusion, share):
+    model = bz.FullNetwork(bz.MLP((3,), periodic=(2,)), prior=InputSpikeAndSlab(2.0, inclusion))
+    drawn = model.prepare(TABLE, Y).prior(2_000, 1)
+    assert drawn.idata["posterior"]["gate"].pipe(np.sign).mean() == pytest.approx(share, abs=0.025)
+    shut = drawn.idata["posterior"]["gate"].sel(input="arm").values[0] == 0
+    change = drawn.function(TABLE[:1].assign(arm="drug")) - drawn.function(TABLE[:1].assign(arm="control"))
+    assert not change.values[0, shut].any()
+    assert np.mean(change.values[0, ~shut] != 0) > 0.8
 
 
 @pytest.mark.slow
@@ -199,15 +191,14 @@ def test_a_networks_inclusion_is_that_of_importance_sampling_from_its_prior():
     rng = np.random.default_rng(5)
     X = rng.normal(size=(15, 2))
     y = 0.8 * np.tanh(2 * X[:, 0]) + rng.normal(size=15)
-    prior, likelihood = InputSpikeAndSlab(spike=0.03, inclusion=0.5), bz.likelihoods.Gaussian(1.0)
+    prior, likelihood = InputSpikeAndSlab(inclusion=0.5), bz.likelihoods.Gaussian(1.0)
     prepared = bz.FullNetwork(
         bz.MLP((2,), "tanh"), prior=prior, likelihood=likelihood, standardize=False
     ).prepare(X, y, seed=1)
     scales, count = prepared.design.scales, 1_000_000
-    included = rng.random((count, 2)) < 0.5
-    first = (np.where(included, 1, 0.03) * rng.normal(size=(count, 2)))[..., None] * rng.normal(
-        size=(count, 2, 2)
-    )
+    opening = np.maximum(rng.normal(size=(count, 2)), 0)
+    included = opening > 0
+    first = (opening**2 / (opening + 0.2))[..., None] * rng.normal(size=(count, 2, 2))
     hidden = np.tanh(X @ first + rng.normal(0, scales["bias_1"], (count, 1, 2)))
     link = hidden @ rng.normal(0, scales["weights"], (count, 2, 1)) + rng.normal(
         0, scales["intercept"], (count, 1, 1)

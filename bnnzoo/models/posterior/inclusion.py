@@ -99,7 +99,7 @@ def _by_draw(fit: PosteriorRecord, by: str) -> tuple[np.ndarray, list[str]]:
     if isinstance(prior, InputSpikeAndSlab):
         if by != "input":
             raise InputError('InputSpikeAndSlab includes whole inputs. Use by="input".')
-        return prior.input_probabilities(draws), design.rows.encoder.inputs
+        return (draws["opening"] > 0).astype(float), design.rows.encoder.inputs
     blocks, coords = design.blocks(), design.coords()
     values = {block.name: prior.inclusion_probability(block.name, draws) for block in blocks}
     flat = [array.reshape(len(array), -1) for array in values.values()]
