@@ -96,6 +96,15 @@ class _Estimator(BaseEstimator):
             )
         self.posterior_ = posterior
 
+    def _check_scored(self, X: Any, y: Any) -> None:
+        check_pairing(X, y)
+        check_is_fitted(self, "posterior_")
+        terms = self.posterior_.design.rows.terms
+        for name in terms.shifting().keys() - terms.columns.keys():
+            raise InputError(
+                f"score cannot be given the {name}. Make it a column of X, and name that in fit."
+            )
+
     def _model(self) -> BaseModel:
         return Recommended() if self.model is None else as_model(self.model)
 
@@ -152,7 +161,7 @@ class BNNRegressor(RegressorMixin, _Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of `predict`."""
-        check_pairing(X, y)
+        self._check_scored(X, y)
         return super().score(X, y, sample_weight)
 
 
@@ -188,5 +197,5 @@ class BNNClassifier(ClassifierMixin, _Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`."""
-        check_pairing(X, y)
+        self._check_scored(X, y)
         return super().score(X, y, sample_weight)

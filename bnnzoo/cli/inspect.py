@@ -21,6 +21,7 @@ def add_parser(subparsers: Any) -> None:
         "inspect", help=summary, description=f"{summary.capitalize()}.", epilog=EXAMPLES
     )
     options.add_table_options(parser, require_target=False)
+    options.add_term_options(parser)
 
 
 def _describe(values: "pd.Series") -> tuple[str, str]:
@@ -75,9 +76,11 @@ def run(args: argparse.Namespace) -> None:
     """Print the file's format, its columns, and every guess made in reading it."""
     from bnnzoo.data.dataset import encode
     from bnnzoo.data.frames import counted, listed
-    from bnnzoo.data.target import Labels, note_coded_classes
+    from bnnzoo.data.target import Labels
 
-    table = options.read_data(args)
+    if args.target is None and (terms := options.given(args, list(options.TERMS))):
+        raise InputError(f"--{next(iter(terms))} is checked as in a fit, so it needs --target.")
+    table = args.table = options.read_data(args)
     frame = table.frame
     print(f"{counted(len(frame), 'row')}, {counted(frame.shape[1], 'column')}")
     print("; ".join(f"{topic}: {fact}" for topic, fact in table.log.facts.items()), end="\n\n")
@@ -95,9 +98,10 @@ def run(args: argparse.Namespace) -> None:
     if notes:
         print("\nNotes:", *(f"- {note}" for note in notes), sep="\n")
     if args.target is not None:
-        data = encode(*table.select(args.target, args.features, args.ignore), missing=args.missing)
-        if data.task == "numbers":
-            note_coded_classes(data.y, data.target)
+        X, y = table.select(args.target, args.features, args.ignore)
+        terms = options.term_columns(args)
+        data = encode(X.assign(**frame[[*terms.values()]]), y, missing=args.missing, **terms)
+        data.note_guess()
         kind = "numbers" if data.task == "numbers" else f"classes {listed(Labels.of(data.y).values.tolist())}"
         print(f"\nTarget {data.target!r}: {kind}")
         print(

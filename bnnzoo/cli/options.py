@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from bnnzoo.runtime import registry
-from bnnzoo.runtime.errors import InputError
+from bnnzoo.runtime.errors import InputError, unknown
 from bnnzoo.runtime.limits import LIMITS
 from bnnzoo.runtime.settings import change, settings_of
 
@@ -81,18 +81,21 @@ def add_table_options(
 
 def add_term_options(parser: argparse.ArgumentParser) -> None:
     """Add `--exposure`, `--offset`, `--weights` and `--groups`."""
-    group = parser.add_argument_group("the study's design (these columns are not inputs)")
+    group = parser.add_argument_group("the study's design (columns by name, which are then not inputs)")
     for name, meaning in TERMS.items():
         group.add_argument(f"--{name}", metavar="COLUMN", help=meaning)
 
 
 def term_columns(args: argparse.Namespace) -> dict[str, Any]:
     """The name of the column behind each of those options that was given. `read_xy` must come first."""
-    from bnnzoo.data.names import pick_column
+    from bnnzoo.data.names import find_name
 
-    return {
-        name: pick_column(text, list(args.table.frame)) for name, text in given(args, list(TERMS)).items()
-    }
+    names, columns = list(args.table.frame), {}
+    for name, text in given(args, list(TERMS)).items():  # never by position, since 1 would look like a value
+        if (column := find_name(text, names)) is None:
+            raise unknown(f"column for --{name}:", text, names)
+        columns[name] = column
+    return columns
 
 
 def _widths(text: str) -> tuple[int, ...]:

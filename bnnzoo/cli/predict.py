@@ -90,7 +90,16 @@ def run(args: argparse.Namespace) -> None:
     levels = {column.name: column.levels for column in encoder.columns} or dict.fromkeys(encoder.names)
     terms = _terms(args, posterior.design.rows.terms)
     columns = dict.fromkeys(value for value in terms.values() if isinstance(value, str))
-    table = options.read_data(args, like=Expected(levels | columns, encoder.named, tuple(args.keep or ())))
+    try:
+        table = options.read_data(
+            args, like=Expected(levels | columns, encoder.named, tuple(args.keep or ()))
+        )
+    except InputError as error:
+        for name in [name for name, value in terms.items() if value in columns and repr(value) in str(error)]:
+            raise InputError(
+                f"{error} --{name} can name another column, or one number for all rows."
+            ) from error
+        raise
     table.warn()
     rows, missing = table.frame, args.missing or ("impute" if encoder.impute else "refuse")
     holes = rows.isna().to_numpy()

@@ -10,12 +10,23 @@ from bnnzoo.data import missing_values, outliers
 from bnnzoo.data.columns import learn_column, respelling_note, row_number_note
 from bnnzoo.data.encoder import Encoder, as_tensor
 from bnnzoo.data.frames import as_frame, as_pandas, counted, listed, row_name
-from bnnzoo.data.target import TargetKind, as_series, as_vector, cell_title, check_new_target, guess_task
+from bnnzoo.data.target import (
+    TargetKind,
+    as_series,
+    as_vector,
+    cell_title,
+    check_new_target,
+    guess_task,
+    note_coded_classes,
+    note_offset_on_counts,
+)
 from bnnzoo.data.terms import TermOptions, Terms, separate
 from bnnzoo.runtime import limits
 from bnnzoo.runtime.checks import choice
 from bnnzoo.runtime.errors import DataWarning, InputError, warn
 from bnnzoo.runtime.pairing import check_pairing
+
+_LIGHT = 0.1  # a mean weight below which the weights may have been meant as shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +58,13 @@ class Dataset:
     def check_new_target(self, y: Any) -> None:
         """Check a held-out `y` against these rows' own."""
         check_new_target(y, self.y)
+
+    def note_guess(self) -> None:
+        """Warn if y, with no likelihood named, would be taken for a measurement and may be something else."""
+        if self.task == "numbers" and self.terms.exposure is None:
+            note_coded_classes(self.y, self.target)
+            if self.terms.offset is not None:
+                note_offset_on_counts(self.y)
 
 
 def _rows_to_keep(holes: np.ndarray, y: pd.Series, missing: str, terms: Terms) -> np.ndarray:
@@ -99,6 +117,11 @@ def _check_values(data: Dataset, target: pd.Series, index: pd.Index) -> None:
     found = []
     for title, j in data.encoder.numeric_columns.items():
         found += outliers.wild_cells(title, data.X[:, j])
+    if (weights := data.terms.weights) is not None and weights.mean() < _LIGHT:
+        _note(
+            f"The weights of {len(weights):,} rows sum to {weights.sum():.3g}. They count as frequencies, so "
+            "the fit is as unsure as with that few rows. If they are shares, scale them to a mean of 1."
+        )
     if data.task == "numbers":
         found += outliers.wild_cells(cell_title(target), data.y.astype(float))
     else:

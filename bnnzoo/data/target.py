@@ -89,7 +89,9 @@ def as_counts(y: Any, rows: int | None = None) -> np.ndarray:
     """`as_numbers`, for counts. Fractional and negative values are refused, never rounded."""
     series = as_series(y, rows)
     values = as_numbers(series)
-    advice = "Counts must be whole numbers from 0 up. For other values use the Gaussian likelihood."
+    advice = (
+        "Counts must be whole numbers from 0 up. Other values need the Gaussian likelihood, and no exposure."
+    )
     _refuse(series, values < 0, "negative value", advice)
     _refuse(series, values % 1 != 0, "fractional value", advice)
     return values
@@ -127,6 +129,16 @@ def note_coded_classes(y: np.ndarray, name: str | None) -> None:
             f"{title} holds only {listed(np.unique(y), 10, '{:g}')}, and is modelled as a measurement. "
             "If those are classes, use the Categorical likelihood (--likelihood categorical), and if they "
             "are counts, Poisson. Naming any likelihood ends this note.",
+            DataWarning,
+        )
+
+
+def note_offset_on_counts(y: np.ndarray) -> None:
+    """Warn if a `y` that is taken for a measurement has an offset, and may be counts."""
+    if y.dtype.kind in "iuf" and np.all(y >= 0) and not np.any(y % 1):
+        warn(
+            "y holds whole numbers, and is modelled as a measurement with the offset in its own units. If "
+            "they are counts and the offset is a log, give exposure instead, or name Poisson().",
             DataWarning,
         )
 

@@ -16,7 +16,7 @@ from bnnzoo.runtime.pairing import check_pairing
 from bnnzoo.runtime.spec import OptionError
 
 NAMES = ("exposure", "offset", "weights", "groups")
-_IF_MISSING = 'Leave such rows out, or pass missing="drop" (--missing drop).'
+_IF_MISSING = 'Leave such rows out: a fit does so with missing="drop" (--missing drop).'
 _MOST_COPIES = 20_000_000  # cells
 _RESOLUTION = 20  # copies of an average row, where weights are not whole numbers
 

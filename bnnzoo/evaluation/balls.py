@@ -25,7 +25,7 @@ class Ball:
     center : ndarray, shape (points,) or (points, classes)
         The mean of the draws.
     radius : float
-        The `prob` quantile of `distances`, or more in a bias-aware ball.
+        The `prob` quantile of `distances`, or more in a bias-aware ball. With a `scale`, it is in its units.
     prob : float
         The stated level.
     norm : {"l2", "sup"}

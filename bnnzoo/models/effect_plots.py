@@ -79,4 +79,6 @@ def inclusion_table(table: pd.DataFrame, ax: Axes | None) -> Axes:
 
 def shown(value: Any) -> str:
     """An input's value in a label."""
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"

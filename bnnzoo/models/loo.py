@@ -50,6 +50,8 @@ def compare_loo(posteriors: Mapping[str, Posterior]) -> pd.DataFrame:
 
 
 def _kind_of_draws(name: str, posterior: Posterior) -> str:
+    if len(posterior.members) > 1:
+        raise InputError(f"{name!r} is a cross-fit, which has no one posterior. Use its out_of_fold_elpd().")
     if not is_posterior(posterior.model, posterior.idata):
         raise InputError(
             f"The draws of {name!r} ({posterior.backend}) are not from a posterior, so LOO would be far too "

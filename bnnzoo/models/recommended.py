@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Unpack
 
 from bnnzoo.data.dataset import encode
-from bnnzoo.data.target import note_coded_classes
 from bnnzoo.data.terms import TermOptions
 from bnnzoo.inference.backend import Backend
 from bnnzoo.inference.core.result import Report
@@ -112,7 +111,7 @@ class Recommended(Spec, BaseModel):
         if likelihood is None and data.terms.exposure is not None:
             likelihood = NegativeBinomial()
         elif likelihood is None and data.task == "numbers":
-            note_coded_classes(data.y, data.target)
+            data.note_guess()
             likelihood = self.numeric_likelihood()
         return read_rows(X, y, likelihood, "robust", missing, **terms)
 

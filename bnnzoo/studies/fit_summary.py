@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from bnnzoo.data.encoder import Encoded
 from bnnzoo.data.terms import in_proportion
@@ -24,10 +25,14 @@ from bnnzoo.studies.common.page import Block, Notice, Page, Plot, Section
 
 _MOST_INPUTS, _MOST_LEVELS, _MOST_ROWS = 12, 12, 2_000
 _PANELS_ACROSS = 3
-_PARAMETERS = ("noise", "df", "variation")
+_PARAMETERS = {
+    "noise": "noise is the scale of y around the function.",
+    "df": "df is the degrees of freedom.",
+    "variation": "variation is the SD of a row's own rate over its mean, which is 0 for Poisson counts.",
+}
 _LINKS = {
     "counts": "the log of the rate",
-    "binary": "the log odds",
+    "binary": "the log odds of the last sorted label",
     "classes": "the log odds against the first class",
 }
 _NO_CAUSE = "They describe the fitted function, and prove no cause."
@@ -90,7 +95,10 @@ class Summary:
             )
             yield "Coefficients", note, self.coefficients
         if self.parameters is not None:
-            yield "The likelihood's parameters", f"Posterior means, {intervals}.", self.parameters
+            note = " ".join(
+                [f"Posterior means, {intervals}.", *map(_PARAMETERS.__getitem__, self.parameters.index)]
+            )
+            yield "The likelihood's parameters", note, self.parameters
         if self.inclusion is not None:
             note = "mcse is the Monte Carlo error, and lowest and highest are over the chains."
             yield "Inclusion probabilities", note, self.inclusion.round(3)
@@ -114,7 +122,7 @@ class Summary:
             return []
         across = min(len(self._inputs), _PANELS_ACROSS)
         down = -(-len(self._inputs) // across)
-        figure = Figure(figsize=(4 * across, 3.2 * down), layout="constrained")
+        figure = Figure(figsize=(4 * across, 3.2 * down), layout=ConstrainedLayoutEngine(wspace=0.08))
         first = None
         for index, name in enumerate(self._inputs, start=1):
             ax = figure.add_subplot(down, across, index, sharey=first)
@@ -186,14 +194,14 @@ def _some_values(chosen: Input) -> list[Any]:
     values = chosen.usual_values()
     if chosen.column.levels is None or len(values) <= _MOST_LEVELS:
         return values
-    return [values[j] for j in np.sort(np.argsort(-chosen.seen.sum(0), kind="stable")[:_MOST_LEVELS])]
+    return [values[j] for j in np.sort(np.argsort(-chosen.counted.sum(0), kind="stable")[:_MOST_LEVELS])]
 
 
 def _pairs(chosen: Input) -> list[tuple[Any, Any]]:
     if (levels := chosen.column.levels) is not None:
-        commonest = levels[int(chosen.column.fill)] if len(levels) > 2 else levels[0]
+        commonest = levels[int(chosen.counted.sum(0).argmax())] if len(levels) > 2 else levels[0]
         return [(commonest, other) for other in _some_values(chosen) if other != commonest]
-    low, high = np.quantile(chosen.seen, [0.25, 0.75], method="nearest").tolist()
+    low, high = np.quantile(chosen.counted, [0.25, 0.75], method="nearest").tolist()
     if low == high:
         low, high = float(chosen.seen.min()), float(chosen.seen.max())
     return [(low, high)] if low < high else []

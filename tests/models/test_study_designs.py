@@ -271,6 +271,8 @@ def test_the_command_line_takes_the_columns(rates, tmp_path, monkeypatch, capsys
     monkeypatch.chdir(tmp_path)
     TABLE.assign(claims=COUNTS).to_csv("rows.csv", index=False)
     words = "rows.csv --target claims --exposure Years --weights w --groups id --hidden none --seed 1 --quiet"
+    assert main(["inspect", *words.partition(" --hidden")[0].split()]) == 0
+    assert "1 encoded input: 'x'" in capsys.readouterr().out
     assert main(f"fit {words} --inference laplace --out model.bnn".split()) == 0
     assert main(["predict", "model.bnn", "rows.csv", "--out", "counts.csv"]) == 0
     assert main(["predict", "model.bnn", "rows.csv", "--exposure", "1", "--out", "rates.csv"]) == 0
@@ -343,3 +345,27 @@ def test_whitening_a_weighted_network_leaves_its_posterior_alone():
     ours, theirs = (fit.function(points).values.reshape(-1, 3) for fit in (weighted, repeated))
     assert np.all(np.abs(ours.mean(0) - theirs.mean(0)) < 0.25 * theirs.std(0))
     np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.15)
+
+
+def test_effects_and_the_summary_count_each_row_by_its_weight():
+    table = pd.DataFrame({"x": X[:, 0], "years": YEARS, "w": np.where(YEARS > 1, 9, 1)})
+    fit, copies = bz.LastLayer(None).fit(table, REAL, weights="w", **QUICK), table.index.repeat(table["w"])
+    expected = fit.predict(table.loc[copies].assign(x=0.0))["mean"].mean()
+    assert fit.effect("x", 0)["mean"].item() == pytest.approx(expected)
+    assert fit.effect("x", 0, X=table)["mean"].item() == pytest.approx(expected)
+    (_, lower, _) = bz.summary(fit, inputs="years").contrasts.index[0]
+    assert float(lower) == pytest.approx(np.quantile(YEARS[copies], 0.25, method="nearest"), rel=1e-3)
+    with pytest.raises(bz.InputError, match="gave the fit its weights"):
+        fit.effect("w")
+
+
+def test_likely_slips_are_pointed_out():
+    with pytest.warns(bz.DataWarning, match="give exposure instead"):
+        linear().prepare(X, 7 * COUNTS, offset=np.log(YEARS))
+    with pytest.warns(bz.DataWarning, match="sum to 1. They count as frequencies"):
+        linear().prepare(X, REAL, weights=WEIGHTS / WEIGHTS.sum())
+    estimator = BNNRegressor(linear(Gaussian()), inference=bz.Laplace(draws=2_000)).fit(
+        X, REAL, offset=10 * SHIFT
+    )
+    with pytest.raises(bz.InputError, match="score cannot be given the offset"):
+        estimator.score(X, REAL)

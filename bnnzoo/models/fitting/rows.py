@@ -10,7 +10,7 @@ from bnnzoo.data.dataset import encode
 from bnnzoo.data.encoder import Encoder
 from bnnzoo.data.robust import RobustScaling, by_quantiles
 from bnnzoo.data.scaling import Scaling
-from bnnzoo.data.target import Labels, as_counts, as_numbers, as_series, note_coded_classes
+from bnnzoo.data.target import Labels, as_counts, as_numbers, as_series
 from bnnzoo.data.terms import TermOptions, Terms, of_new_rows
 from bnnzoo.models.likelihoods.bernoulli import Bernoulli
 from bnnzoo.models.likelihoods.categorical import Categorical
@@ -139,8 +139,8 @@ def read_rows(
     if len(data.y) < 2:
         raise InputError("A fit needs at least two rows, but there is 1 sample.")
     rates = data.terms.exposure is not None
-    if likelihood is None and data.task == "numbers" and not rates:
-        note_coded_classes(data.y, data.target)
+    if likelihood is None:
+        data.note_guess()
     chosen = likelihood or (Poisson() if rates else _LIKELIHOODS[data.task]())
     _check_terms(data.terms, chosen)
     task, labels, values = member(chosen, "task"), None, data.y

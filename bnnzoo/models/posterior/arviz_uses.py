@@ -10,19 +10,20 @@ from bnnzoo.data.encoder import Encoded
 from bnnzoo.evaluation.diagnostics import PARETO_LIMIT
 from bnnzoo.inference.core.result import Report
 from bnnzoo.models.fitting.record import PosteriorRecord
-from bnnzoo.models.posterior.coefficients import is_linear
-from bnnzoo.models.posterior.groups import is_posterior, with_groups
+from bnnzoo.models.posterior.coefficients import coefficient_draws, is_linear
+from bnnzoo.models.posterior.draws import Draws
+from bnnzoo.models.posterior.groups import function_at, is_posterior, with_groups
 from bnnzoo.runtime import checks
 from bnnzoo.runtime.errors import InputError
 
 GROUPS_FOR = {
-    "trace": ("function",),
-    "rank": ("function",),
-    "energy": ("function",),
+    "trace": (),
+    "rank": (),
+    "energy": (),
     "loo": ("log_likelihood",),
     "loo_pit": ("log_likelihood", "posterior_predictive"),
     "ppc": ("posterior_predictive",),
-    "psense": ("log_likelihood", "log_prior", "function"),
+    "psense": ("log_likelihood", "log_prior"),
 }
 BY_ROW = ("loo", "loo_pit", "ppc")
 _POINTS = 5
@@ -53,15 +54,19 @@ def check_suits(fit: PosteriorRecord, use: str) -> None:
 
 
 def on_parameters(fit: PosteriorRecord, names: Sequence[str], X: Any) -> xr.DataTree:
-    """The groups, with only what is identified in `posterior`: a line's weights, or else the function."""
-    if is_linear(fit.design) and X is None:
-        return with_groups(fit, [name for name in names if name != "function"], None, None)
-    if X is None:
-        seen = fit.design.rows.X
-        order = np.argsort(seen.reshape(len(seen), -1)[:, 0], kind="stable")
-        X = seen[order[((np.arange(_POINTS) + 0.5) * len(order) / _POINTS).astype(int)]].view(Encoded)
-    tree, blocks = with_groups(fit, names, None, X), [block.name for block in fit.design.blocks()]
-    drawn = tree["posterior"].to_dataset()
-    scalars = [name for name in drawn.data_vars if drawn[name].ndim == 2 and name not in blocks]
-    tree["posterior"] = drawn[["function", *scalars]]
+    """The groups, with only what is identified in `posterior`: coefficients or the function, and scalars."""
+    tree, draws = with_groups(fit, names, None, None), Draws.of(fit.design, fit.idata)
+    if X is None and is_linear(fit.design):
+        identified = {"coefficient": coefficient_draws(draws)}
+    else:
+        identified = {"function": function_at(draws, _some_rows(draws.rows.X) if X is None else X)}
+    drawn, blocks = tree["posterior"].to_dataset(), [block.name for block in fit.design.blocks()]
+    scalars = {name: drawn[name] for name in drawn.data_vars if drawn[name].ndim == 2 and name not in blocks}
+    tree["posterior"] = xr.Dataset(identified | scalars, drawn[["chain", "draw"]].coords, drawn.attrs)
     return tree
+
+
+def _some_rows(seen: np.ndarray) -> np.ndarray:
+    """Evenly spread along the first input."""
+    order = np.argsort(seen.reshape(len(seen), -1)[:, 0], kind="stable")
+    return seen[order[((np.arange(_POINTS) + 0.5) * len(order) / _POINTS).astype(int)]].view(Encoded)

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
+from bnnzoo.data.frames import unique
 from bnnzoo.data.robust import RobustScaling
 from bnnzoo.models.fitting.dense import Linear
 from bnnzoo.models.fitting.design import Design
@@ -18,8 +20,8 @@ def is_linear(design: Design) -> bool:
     return isinstance(design.architecture, Linear) and not bent
 
 
-def coefficients(draws: Draws, prob: float) -> pd.DataFrame:
-    """What `Posterior.coefficients` returns."""
+def coefficient_draws(draws: Draws) -> xr.DataArray:
+    """With dims (chain, draw, term), and for over two classes a last one for all but the first of them."""
     (design, blocks), rows = draws.parts[0], draws.rows
     if not is_linear(design):
         raise InputError(
@@ -39,8 +41,20 @@ def coefficients(draws: Draws, prob: float) -> pd.DataFrame:
         intercept = intercept + reference
         terms |= {rows.encoder.names[place]: slopes[:, place] - reference for place in places}
     values = np.stack([intercept, *terms.values()], axis=1)
-    values = values - values[..., :1] if rows.task == "classes" else values[..., 0]
-    table = summarised(values, rows, checks.probability("prob", prob))
-    table.insert(table.columns.get_loc("mean") + 1, "sd", values.std(0).ravel())
-    table.index = pd.Index(["(intercept)", *terms], name="term").repeat(len(table) // values.shape[1])
-    return table[table["class"] != rows.output_names[0]] if "class" in table else table
+    values = values.reshape(draws.chains, -1, *values.shape[1:])
+    dims, coords = ("chain", "draw", "term", "class"), {"term": unique(["(intercept)", *terms])}
+    if rows.task != "classes":
+        return xr.DataArray(values[..., 0], coords, dims[:-1])
+    return xr.DataArray(values[..., 1:] - values[..., :1], coords | {"class": rows.output_names[1:]}, dims)
+
+
+def coefficients(draws: Draws, prob: float) -> pd.DataFrame:
+    """What `Posterior.coefficients` returns."""
+    array = coefficient_draws(draws)
+    values = array.values.reshape(draws.count, -1)
+    table = summarised(values, draws.rows, checks.probability("prob", prob))
+    table.insert(1, "sd", values.std(0))
+    table.index = array.indexes["term"].repeat(array.sizes.get("class", 1))
+    if "class" in array.dims:
+        table.insert(0, "class", np.tile(array["class"], array.sizes["term"]))
+    return table

@@ -21,11 +21,15 @@ _TAIL = 0.025  # of an input's values, left out at each end of the default range
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """One of the user's columns, where it lies among the encoded ones, and its values there in training."""
+    """One of the user's columns, where it lies among the encoded ones, and its values there in training.
+
+    `counted` has each of those as often as its row's weight.
+    """
 
     column: Column
     places: np.ndarray
     seen: np.ndarray
+    counted: np.ndarray
 
     @classmethod
     def of(cls, rows: Rows, given: str | int) -> Self:
@@ -35,10 +39,15 @@ class Input:
             raise InputError("An effect needs a table of inputs, but the model was fitted on tensors.")
         is_position = isinstance(given, int | np.integer) and 0 <= given < len(names)
         name = names[int(given)] if is_position else find_name(str(given), names)
+        for term in [term for term, column in rows.terms.columns.items() if name is None and column == given]:
+            raise InputError(f"{given!r} gave the fit its {term}, so it is no input and has no effect.")
         if name is None:
             raise unknown("input", given, names)
         places = np.flatnonzero(np.array(rows.encoder.sources) == name)
-        return cls(rows.encoder.columns[names.index(name)], places, rows.X[:, places])
+        seen = rows.X[:, places]
+        return cls(
+            rows.encoder.columns[names.index(name)], places, seen, seen[rows.terms.copies(len(places))]
+        )
 
     def usual_values(self) -> list[Any]:
         """Every level, every number if there are few, or else numbers spread over most of the rows."""
@@ -46,7 +55,7 @@ class Input:
             return list(self.column.levels)
         if len(distinct := np.unique(self.seen)) <= _POINTS:
             return distinct.tolist()
-        low, high = np.quantile(self.seen, [_TAIL, 1 - _TAIL])
+        low, high = np.quantile(self.counted, [_TAIL, 1 - _TAIL])
         if low == high:
             low, high = distinct[[0, -1]]
         return np.linspace(low, high, _POINTS).tolist()
@@ -78,7 +87,7 @@ def averaged(draws: Draws, chosen: Input, values: Sequence[Any], X: Any) -> np.n
     """Draws of the mean over the rows at each value, with shape (draws, values[, classes])."""
     rows = draws.rows
     inputs = np.array(rows.X if X is None else rows.encoder.transform(X), float)
-    weights = rows.terms.weights if X is None else None
+    weights = (rows.terms if X is None else rows.new_terms(X, {"weights": None}, "allow")).weights
     shares = np.full(len(inputs), 1 / len(inputs)) if weights is None else weights / weights.sum()
 
     def total(link: np.ndarray, at: slice) -> np.ndarray:
@@ -125,4 +134,6 @@ def summarised(values: np.ndarray, rows: Rows, prob: float) -> pd.DataFrame:
     if values.ndim == 3:
         table.insert(0, "class", rows.output_names * values.shape[1])
     table.attrs["prob"] = prob
+    if rows.labels and rows.task == "binary":
+        table.attrs["label"] = rows.labels.values.tolist()[-1]
     return table

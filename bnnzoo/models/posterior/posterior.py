@@ -247,7 +247,8 @@ class Posterior:
         prob
             The level of the equal-tailed intervals.
         X
-            The rows to average over. By default they are the training rows, with their weights.
+            The rows to average over. By default they are the training rows, with their weights. Others are
+            weighted if they have the column that the fit took its weights from.
 
         Returns
         -------

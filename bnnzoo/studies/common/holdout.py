@@ -11,7 +11,7 @@ import pandas as pd
 from bnnzoo.data import splits
 from bnnzoo.data.dataset import Dataset, encode
 from bnnzoo.data.frames import as_frame, as_pandas, counted
-from bnnzoo.data.target import Labels, as_series, note_coded_classes
+from bnnzoo.data.target import Labels, as_series
 from bnnzoo.data.terms import Terms, given_options, separate
 from bnnzoo.runtime import checks, limits
 from bnnzoo.runtime.errors import DataWarning, InputError, warn
@@ -94,8 +94,8 @@ def hold_out(
         raise InputError("Give test or folds, not both.")
     with warnings.catch_warnings(action="ignore" if checked else None, category=DataWarning):
         data = encode(X, y, missing=missing, tensor=getattr(X, "ndim", 0) > 2, **terms or {})
-    if guessed and data.task == "numbers" and data.terms.exposure is None:
-        note_coded_classes(data.y, data.target)
+    if guessed:
+        data.note_guess()
     rows, groups = raw_rows(X, y, terms, gaps=True)[data.kept], data.terms.groups
     strata = None if data.task == "numbers" else Labels.of(data.y).encode(data.y)
     if is_rows(test):

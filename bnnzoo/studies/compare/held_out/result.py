@@ -93,6 +93,7 @@ class HeldOutComparison(Comparison):
         return {
             "Prior": repr(as_model(self.model).parts().get("prior")),
             "Likelihood": repr(fit.likelihood) if fit else None,
+            **({"Design": ", ".join(terms)} if (terms := self.splits[0].train.terms.given()) else {}),
             "Training rows": len(self.splits[0].train),
             "Held-out rows": held if folds == 1 else f"{held:,} in {folds} folds",
             "Set-up and training": f"{sum(split.shared_seconds for split in self.splits):.1f} s",
@@ -126,7 +127,7 @@ class HeldOutComparison(Comparison):
         said = [f"{name} ({self.table.loc[name, 'verdict']}): {text}" for name, text in own.items() if text]
         said += shared
         if self.reference is None:
-            said.append("Add NUTS to the backends to see where their functions differ from its.")
+            said.append("Add NUTS to the backends to see how far their functions are from the exact one.")
         elif self.table.loc[self.reference, "verdict"] == "not converged":
             said.append(
                 f"Since {self.reference} did not converge, a difference from it may be its own fault."
