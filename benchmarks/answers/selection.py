@@ -42,7 +42,7 @@ def _ours(X: np.ndarray, y: np.ndarray, seed: int) -> tuple[list[list[int]], dic
     fit = MODEL.fit(X, y, seed=seed, progress=False)
     found = fit.inclusion()
     checks = {"converged": fit.diagnostics.ok, "rhat": fit.diagnostics.rhat, "mcse": found["mcse"].max()}
-    checks |= {"disagree": found["disagree"].any(), "seconds": sum(fit.timings.values())}
+    checks |= {"disagree": found["disagree"].any()}
     return [[fit.input_names.index(name) for name in fit.select(level)] for level in LEVELS], checks
 
 
@@ -63,6 +63,7 @@ def table(fits: pd.DataFrame) -> pd.DataFrame:
         for level in LEVELS:
             chosen = set(map(int, fit[f"at {level}"].split()[1:]))
             found = {"all_real": bool(real) and real <= chosen, "quadratic": _QUADRATIC in chosen & real}
+            found["real_found"] = len(chosen & real)
             rows.append(
                 fit
                 | found
@@ -70,4 +71,4 @@ def table(fits: pd.DataFrame) -> pd.DataFrame:
             )
     cells = pd.DataFrame(rows).groupby(["method", "truth", "level"], sort=False)
     counts = cells[["replicates", "all_real", "quadratic", "converged", "disagree"]].sum(min_count=1)
-    return counts.join(cells[["fdr", "seconds"]].mean()).join(cells[["rhat", "mcse"]].max())
+    return counts.join(cells[["real_found", "fdr"]].mean()).join(cells[["rhat", "mcse"]].max())
