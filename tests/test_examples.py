@@ -15,7 +15,7 @@ PAGES = [
     page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())
 ]
 SLOW = ("references.md", "comparing.md", "tuning.md", "calibration.md", "keras.md")
-SLOW += ("diagnostics.md", "extending.md", "models.md", "rivals.md", "effects.md", "trust.md")
+SLOW += ("diagnostics.md", "extending.md", "models.md", "rivals.md", "effects.md", "trust.md", "backends.md")
 CASES = [pytest.param(page, marks=[pytest.mark.slow] * (page.name in SLOW), id=page.name) for page in PAGES]
 
 

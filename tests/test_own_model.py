@@ -79,6 +79,7 @@ class Delegating(BaseModel):
 
 
 @pytest.mark.parametrize("model", [KNOWN, Delegating()], ids=["formula", "delegating"])
+@pytest.mark.slow
 def test_in_sbc(model):
     assert bz.sbc(model, X[:8], inference=bz.Laplace(draws=50), simulations=10, seed=1, progress=False).passed
 

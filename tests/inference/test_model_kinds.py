@@ -266,6 +266,7 @@ def means(tree: xr.DataTree):
 @pytest.mark.filterwarnings("ignore::bnnzoo.ConvergenceWarning")
 @pytest.mark.parametrize("backend", [bz.Metropolis, pytest.param(bz.NUTS, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("starts", [[50.0, -50.0, -50.0, 50.0], [-50.0]], ids=["each", "all"])
+@pytest.mark.slow
 def test_the_stock_samplers_start_at_initvals(two_far_modes, backend, starts):
     tree = backend(engine="pymc", draws=100, tune=100).run(
         two_far_modes, seed=1, initvals=[{"x": x} for x in starts]

@@ -171,8 +171,10 @@ def test_spike_and_slab_ranks_three_relevant_inputs_of_twenty_first():
     posterior = bz.FullNetwork(bz.MLP((16,)), prior=bz.priors.SpikeAndSlab()).fit(
         X, y, inference=bz.ADVI(), seed=0
     )
-    assert set(posterior.inclusion_probability("input").nlargest(3).index) == {"x3", "x11", "x17"}
-    assert list(posterior.inclusion_probability("layer").index) == [
+    with pytest.warns(bz.ConvergenceWarning, match="one run of an approximation"):
+        by_input, by_layer = (posterior.inclusion_probability(by) for by in ("input", "layer"))
+    assert set(by_input.nlargest(3).index) == {"x3", "x11", "x17"}
+    assert list(by_layer.index) == [
         "weights_1",
         "bias_1",
         "weights",

@@ -19,6 +19,7 @@ CASES = [
     (bz.likelihoods.Bernoulli(), REAL > 50),
     (bz.likelihoods.Categorical(), np.array(["a", "b", "c"])[COUNTS % 3]),
     (bz.likelihoods.Poisson(), COUNTS),
+    (bz.likelihoods.NegativeBinomial(), COUNTS),
 ]
 
 
@@ -35,7 +36,9 @@ def test_density_draws_pit_and_intervals_agree(likelihood, y):
     (terms,) = model.compile_fn(model.logp(model.observed_RVs, sum=False), mode="FAST_COMPILE")(point)
     jacobian = np.log(y.std()) if y is REAL else 0
     np.testing.assert_allclose(truth.log_density(X, new), terms - jacobian, rtol=1e-6, atol=1e-8)
-    assert stats.kstest(truth.pit(X, new, seed=2), "uniform").pvalue > 0.001
+    samples = [new, *(truth.predictive(X, seed=seed).values[0, 0] for seed in range(10, 19))]
+    pits = [truth.pit(X, sample, seed=seed) for seed, sample in enumerate(samples)]
+    assert stats.kstest(np.concatenate(pits), "uniform").pvalue > 0.001
     if truth.classes is None:
         upper = truth.predict(X[:50], prob=0.8)["predictive_upper"].to_numpy()
         law = truth.draws.law(truth.draws.link(truth.X[:50]))

@@ -49,7 +49,7 @@ SAMPLE = [
     ("last-layer", "double-exponential", "poisson", "advi"),
     ("cross-fit", "normal", "heteroscedastic", "laplace"),
     ("full-network", "slab-by-unit", "categorical", "nuts"),
-    ("last-layer", "horseshoe", "student-t", "mclmc"),
+    ("last-layer", "normal", "student-t", "mclmc"),
 ]
 # The model varies fastest, so that a cross-fit finds the last layer's code compiled.
 ALL = [

@@ -42,6 +42,7 @@ def test_an_exact_backend_passes_and_a_narrow_one_is_named():
     assert [ax.get_title() for ax in figure.axes] == list(narrow.pit)
 
 
+@pytest.mark.slow
 def test_a_simulation_without_a_fit_fails_the_check():
     @dataclass(frozen=True, kw_only=True, repr=False)
     class Flaky(bz.Laplace):
