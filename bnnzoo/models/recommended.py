@@ -11,6 +11,7 @@ from bnnzoo.inference.backend import Backend
 from bnnzoo.inference.core.result import Report
 from bnnzoo.models.choosing import search
 from bnnzoo.models.choosing.check import HeldBack, run_held_back
+from bnnzoo.models.choosing.mean_check import mean_doubts
 from bnnzoo.models.choosing.sizes import Sizes
 from bnnzoo.models.fitting.options import check_parts
 from bnnzoo.models.fitting.rows import Rows, read_rows
@@ -39,7 +40,7 @@ class Recommended(Spec, BaseModel):
 
     An ensemble of MCLMC chains explores its posterior from trained starts. The result's `model` says what
     was chosen, and its `diagnostics` how it did on the held-back rows. A `CalibrationWarning` says if its
-    intervals were off there, or if a linear model or boosted trees did better.
+    intervals were off there, if a linear model or boosted trees did better, or if its mean is off.
 
     Parameters
     ----------
@@ -135,7 +136,8 @@ class _Chosen(PreparedModel):
     def infer(self, inference: Backend | None = None, **options: Any) -> Posterior:
         if inference is not None:
             return self._prepared.infer(inference, **options)
-        fit, doubts = self._prepared.infer(self._backend, **options), self._check.doubts()
+        fit = self._prepared.infer(self._backend, **options)
+        doubts = [*self._check.doubts(), *mean_doubts(fit.draws)]
         report, said = Report.of(fit.idata), " ".join([str(self._check), *doubts])
         settings = {**report.settings, "held_back_coverage": self._check.coverage}
         replace(report, notes=(said, *report.notes), settings=settings).attach(fit.idata)

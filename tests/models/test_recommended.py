@@ -4,12 +4,16 @@ import warnings
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import bnnzoo as bz
+from bnnzoo.inference.core.result import labelled
 from bnnzoo.models.choosing.check import HeldBack
+from bnnzoo.models.choosing.mean_check import mean_doubts
 from bnnzoo.models.choosing.sizes import Sizes
 from bnnzoo.models.choosing.yardsticks import LINEAR, TREES, yardstick_losses
 from bnnzoo.models.fitting.rows import read_rows
+from bnnzoo.models.posterior.draws import Draws
 from bnnzoo.runtime.compiled import Compiled
 
 QUIET = {"seed": 1, "progress": False}
@@ -147,3 +151,22 @@ def test_many_zeros_leave_the_mean_right():
     y = (rng.random(400) < 0.3) * rng.gamma(4, np.exp(X[:, 0] / 2))
     predicted = bz.Recommended().fit(X, y, **QUIET).predict(X)["mean"]
     assert predicted.mean() == pytest.approx(np.mean(0.3 * 4 * np.exp(X[:, 0] / 2)), rel=0.2)
+
+
+def test_a_mean_that_is_off_is_doubted_and_one_wild_y_is_not_taken_for_that():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 400))
+
+    def doubts(intercept, y):
+        prepared = bz.LastLayer(None, likelihood=bz.likelihoods.Gaussian(1.0), standardize=False).prepare(
+            x, y
+        )
+        values = {"weights": np.zeros((1, 1, 1)), "intercept": np.full((1, 1), intercept)}
+        return mean_doubts(
+            Draws.of(prepared._design, xr.DataTree.from_dict({"posterior": labelled(values, {}, {})}))
+        )
+
+    assert doubts(0.0, y) == []
+    assert "predictions average -0.3 " in doubts(-0.3, y)[0]
+    with pytest.warns(bz.DataWarning):
+        assert doubts(0.0, np.append(y[1:], 9999)) == []

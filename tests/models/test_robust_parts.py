@@ -49,6 +49,16 @@ def test_a_rare_indicator_and_a_constant_keep_a_scale():
     assert RobustScaling.fitted(values).scale.tolist() == [7, 1]
 
 
+def test_a_wild_row_never_chooses_when_training_stops():
+    wild = X[:300].copy()
+    wild[0, 0] = 9999
+    with pytest.warns(bz.DataWarning, match="9,?999"):
+        task = bz.FullNetwork(standardize="robust").prepare(wild, Y[:300])._design.task()
+    for scaled, chosen in ((True, False), (False, True)):
+        schedules = [replace(task, scaled=scaled).schedule(bz.MLP(), seed) for seed in range(40)]
+        assert any(0 in schedule.validation for schedule in schedules) == chosen
+
+
 @pytest.mark.slow
 def test_one_wild_input_spoils_plain_scaling_and_not_robust():
     wild, errors = X[:300].copy(), {}

@@ -28,7 +28,9 @@ _LIKELIHOODS: dict[str, Callable[[], Likelihood]] = {
     "classes": Categorical,
     "numbers": Gaussian,
 }
-_SPIKE = 0.02  # of y's spread: the width given to a value that many rows share
+# Of y's spread: the width given to a value that many rows share. A narrower spike holds a mixture's other
+# components near it, and so drags the mean.
+_SPIKE = 0.15
 _SPIKE_SHARE, _FEWEST_IN_SPIKE = 0.05, 5
 
 

@@ -27,6 +27,7 @@ from bnnzoo.runtime.seeds import derive
 from bnnzoo.runtime.spec import shareable
 
 _WAVE_STRENGTH = 0.1
+_WILD = 9.0  # under robust scaling, which draws 30 SDs in to this
 
 BUILT = MLP(learning_rate=0.002)
 """The training options of a network that the user's function builds."""
@@ -97,7 +98,12 @@ class TrainingSet:
         """The schedule for these rows, with classes kept in proportion."""
         classes = member(self.likelihood, "task") in ("binary", "classes")
         strata = self.y if classes else None
-        return plan(network, len(self.y), seed, strata, resample=resample, groups=self.terms.groups)
+        schedule = plan(network, len(self.y), seed, strata, resample=resample, groups=self.terms.groups)
+        if not self.scaled:
+            return schedule
+        # The loss at one wild row would alone decide when training stops.
+        tame = np.abs(self.X[schedule.validation]).max(axis=1, initial=0) < _WILD
+        return replace(schedule, validation=schedule.validation[tame])
 
 
 def train_mlp(network: MLP, task: TrainingSet, schedule: Schedule, progress: bool) -> list[Layer]:

@@ -59,7 +59,8 @@ def on_parameters(fit: PosteriorRecord, names: Sequence[str], X: Any) -> xr.Data
     if X is None and is_linear(fit.design):
         identified = {"coefficient": coefficient_draws(draws)}
     else:
-        identified = {"function": function_at(draws, _some_rows(draws.rows.X) if X is None else X)}
+        function = function_at(draws, _some_rows(draws.rows.X) if X is None else X)
+        identified = {"function": function.reset_coords(drop=True)}  # ArviZ's tables take only index labels
     drawn, blocks = tree["posterior"].to_dataset(), [block.name for block in fit.design.blocks()]
     scalars = {name: drawn[name] for name in drawn.data_vars if drawn[name].ndim == 2 and name not in blocks}
     tree["posterior"] = xr.Dataset(identified | scalars, drawn[["chain", "draw"]].coords, drawn.attrs)

@@ -1,7 +1,5 @@
 """Whether counts vary more than a Poisson fit allows."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bnnzoo.models.likelihoods.poisson import Poisson
@@ -21,8 +19,7 @@ def overdispersion(draws: Draws) -> tuple[str, ...]:
     used = used[:: -(-len(used) // _MOST_ROWS)]
     y, terms = rows.y[used], rows.terms[used]
     weights = np.ones(len(y)) if terms.weights is None else terms.weights
-    some = replace(draws.thinned(_MOST_DRAWS), shift=terms.shift)
-    mean = np.concatenate(some.map(rows.X[used], lambda link, _: some.mean(link).mean(0)))
+    mean = draws.fitted(used, _MOST_DRAWS)
     with np.errstate(all="ignore"):
         squares = (y - mean) ** 2
         score = weights @ (squares - y) / np.sqrt(2 * weights**2 @ mean**2)

@@ -85,6 +85,11 @@ class Draws:
         links = [design.link(weights, encoded) for design, weights in self.parts]
         return links[0] if len(links) == 1 else np.concatenate(links)
 
+    def fitted(self, rows: np.ndarray | slice, most: int) -> np.ndarray:
+        """The mean of y at some training rows, with their exposure and offset, from about `most` draws."""
+        some = replace(self.thinned(most), shift=self.rows.shift(self.rows.terms[rows]))
+        return np.concatenate(some.map(self.rows.X[rows], lambda link, _: some.mean(link).mean(0)))
+
     def law(self, link: np.ndarray, chosen: np.ndarray | None = None) -> Any:
         """The distribution of y for each draw and row, or for the draws at the positions `chosen`."""
         if chosen is not None:
