@@ -36,6 +36,10 @@ _LINKS = {
     "classes": "the log odds against the first class",
 }
 _NO_CAUSE = "They describe the fitted function, and prove no cause."
+_MAY_MISS = (
+    "A network can shrink an effect, so these intervals may miss it. To report one, fit CrossFit(), "
+    "which is --model cross-fit."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,6 +114,8 @@ class Summary:
             )
             if len(self._inputs) < inputs:
                 note += f" These are {len(self._inputs)} of the {inputs} inputs."
+            if self.coefficients is None and fit.design.unseen is None:  # neither linear, nor in folds
+                note += f" {_MAY_MISS}"
             yield "Effects", note, self.contrasts
 
     def _plots(self, title: str) -> list[Plot]:

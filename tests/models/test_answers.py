@@ -130,6 +130,16 @@ def test_the_summary_prints_the_answers_and_writes_them_as_text(fit, tmp_path, c
     assert bz.summary(fit, inputs=["arm"]).contrasts.index.get_level_values("input").tolist() == ["arm"] * 2
 
 
+def test_the_summary_says_when_a_networks_effects_may_miss(fit):
+    def cautions(posterior):
+        return "may miss" in " ".join(repr(bz.summary(posterior, inputs="smoker")).split())
+
+    member, quick = bz.LastLayer(bz.MLP((4,), epochs=5)), bz.Metropolis()
+    assert cautions(member.fit(TABLE, Y, inference=quick, seed=1))
+    assert not cautions(bz.CrossFit(member, folds=2, repeats=1).fit(TABLE, Y, inference=quick, seed=1))
+    assert not cautions(fit)
+
+
 def test_inclusion_is_within_its_error_of_the_exact_value():
     rng = np.random.default_rng(3)
     X = rng.normal(size=(40, 3))

@@ -236,7 +236,7 @@ class Posterior:
         """The function averaged over the rows, with one input set to each of some values.
 
         It describes the fitted function, and proves no cause. Counts are at an exposure of 1, and any
-        offset is 0.
+        offset is 0. A network can shrink an effect, and the intervals of `CrossFit()` cover best.
 
         Parameters
         ----------
