@@ -9,6 +9,7 @@ import pandas as pd
 import bnnzoo as bz
 from benchmarks.answers import peers
 from benchmarks.answers.truths import FRESH
+from bnnzoo.studies.folder import store
 
 SEED, REPLICATES, PEER_REPLICATES = 1, 20, 5
 OURS = bz.Method("bnnzoo", bz.CrossFit(), bz.Metropolis(draws=500, chains=2), ball="bias-aware")
@@ -69,7 +70,15 @@ def coverage(folder: Path) -> pd.DataFrame:
         "band_silent_misses": (fits["band_held"] == 0) & (fits["band_warned"] == 0),
     }
     cells = fits.assign(**counts).groupby(["problem", "n"], sort=False)
-    return cells[list(counts)].sum().join(cells[["error", "radius", "band_half"]].mean())
+    means = cells[["error", "radius", "band_half"]].mean()
+    return cells[list(counts)].sum().join(means).assign(plain_covers=_plain_covers(folder))
+
+
+def _plain_covers(folder: Path) -> pd.Series:
+    """How often the ball held each truth before it was widened."""
+    with store.reading(folder) as opened:
+        fits, radii = opened.table(), opened.radii(0.95, "l2")
+    return (radii - fits["error"] >= 0).groupby([fits["problem"], fits["n"]]).sum()
 
 
 def beside_peers(own: Path, other: Path) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from bnnzoo.evaluation.balls import Ball, ball_from_blocks, ball_from_draws
 from bnnzoo.evaluation.bias import warn_beyond_data, warn_of_steepness, warn_of_stretch, widen_for_bias
 from bnnzoo.models.posterior.draws import Draws
+from bnnzoo.models.posterior.overlap import warn_of_overlap
 from bnnzoo.models.posterior.posterior import Posterior
 from bnnzoo.models.scoring import encoded, row_blocks
 from bnnzoo.runtime import checks
@@ -25,6 +26,8 @@ def credible_ball(
     scaled: bool = False,
 ) -> Ball:
     """The ball around the posterior mean that holds a share `prob` of the function's draws.
+
+    For a cross-fit in folds it is too narrow, and warns. Use `bias_aware_ball` there.
 
     Parameters
     ----------
@@ -46,9 +49,15 @@ def credible_ball(
         if X is not None:
             raise InputError("X applies only to a Posterior: draws are already evaluated at their points.")
         return ball_from_draws(source, prob, norm, weights=weights, scaled=scaled)
-    rows = encoded(source, source.X if X is None else X)
+    ball = _plain_ball(source, encoded(source, source.X if X is None else X), prob, norm, weights, scaled)
+    return replace(ball, warning=warn_of_overlap(source.design)) if isinstance(source, Posterior) else ball
+
+
+def _plain_ball(
+    fit: Posterior, rows: np.ndarray, prob: float, norm: str, weights: ArrayLike | None, scaled: bool
+) -> Ball:
     return ball_from_blocks(
-        (source.function(rows[block]) for block in row_blocks(source, len(rows))),
+        (fit.function(rows[block]) for block in row_blocks(fit, len(rows))),
         len(rows),
         prob,
         norm,
@@ -87,7 +96,7 @@ def bias_aware_ball(
             "Fit CrossFit(), and pass the posterior itself."
         )
     rows = encoded(fit, fit.X if X_grid is None else X_grid)
-    ball = credible_ball(fit, prob, X=rows, weights=weights)
+    ball = _plain_ball(fit, rows, prob, "l2", weights, scaled=False)
     noise = fit.likelihood.noise if getattr(fit.likelihood, "name", None) == "gaussian" else None
     networks, overlapping = fit.network_predictions(rows), fit.design.unseen is not None
     ball = widen_for_bias(ball, fit.X, fit.out_of_fold, networks, noise=noise, overlapping=overlapping)

@@ -31,7 +31,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class CalibrationWarning(ConvergenceWarning):
-    """A fit returned, but it did poorly on rows that were held back from it."""
+    """A fit returned, but it did poorly on rows that were held back from it, or a set is too narrow."""
 
 
 class DataWarning(UserWarning):

@@ -44,15 +44,28 @@ def test_each_row_is_left_out_once_and_every_last_layer_sees_all(stiff):
 def test_the_ball_and_band_allow_for_bias_where_the_plain_ones_miss(stiff):
     grid = DOPPLER.grid()
     truth, ball, band = DOPPLER.truth(grid), bz.bias_aware_ball(stiff, grid), bz.bias_aware_band(stiff, grid)
-    assert not bz.credible_ball(stiff, X=grid).contains(truth)
-    assert not bz.credible_ball(stiff, norm="sup", X=grid, scaled=True).contains(truth)
+    plain = bz.credible_ball(stiff.function(grid))
+    assert not plain.contains(truth)
+    assert not bz.credible_ball(stiff.function(grid), norm="sup", scaled=True).contains(truth)
     assert 1 <= ball.radius / ball.distance(truth) < 1.4
     lower, upper = band.band()
     assert np.mean((lower <= truth) & (truth <= upper)) > 0.95
     assert "stretched" in band.warning
     drawn = stiff.function(grid).values.reshape(-1, len(grid))
-    stretch = ball.radius / bz.credible_ball(stiff, X=grid).radius
+    stretch = ball.radius / plain.radius
     assert np.mean(band.contains(drawn, 1 / stretch)) == pytest.approx(0.95, abs=0.002)
+
+
+@pytest.mark.filterwarnings("error::bnnzoo.CalibrationWarning")
+def test_a_plain_ball_or_band_warns_in_folds_alone(stiff):
+    with pytest.warns(bz.CalibrationWarning, match="too narrow"):
+        assert "bias_aware_ball" in bz.credible_ball(stiff).warning
+    with pytest.warns(bz.CalibrationWarning, match="too narrow"):
+        stiff.predict([0.5], band="sup")
+    assert bz.bias_aware_ball(stiff).warning is None
+    halves = bz.CrossFit(stiff.model.last_layer, repeats=1).fit(stiff.X, stiff.y, **QUICK)
+    assert bz.credible_ball(halves).warning is None
+    assert "band_lower" in halves.predict([0.5], band="sup")
 
 
 def test_folds_and_main_effects_survive_saving(stiff, tmp_path):

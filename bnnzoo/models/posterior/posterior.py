@@ -28,6 +28,7 @@ from bnnzoo.models.posterior import arviz_uses, display, effects, groups, inclus
 from bnnzoo.models.posterior.coefficients import coefficients
 from bnnzoo.models.posterior.draws import Draws, log_likelihood, noise_seed
 from bnnzoo.models.posterior.extending import continued
+from bnnzoo.models.posterior.overlap import warn_of_overlap
 from bnnzoo.models.posterior.points import watched
 from bnnzoo.runtime import checks, seeds
 from bnnzoo.runtime.clock import Stopwatch
@@ -198,6 +199,8 @@ class Posterior:
         """
         prob = checks.probability("prob", prob)
         checks.choice("band", band, (None, "sup", "scaled", "minmax"))
+        if band in ("sup", "scaled"):
+            warn_of_overlap(self.design)
         draws = self._shifted(X, exposure, offset, "warn")
         table = self._table(X, intervals.predict(draws, self._encode(X), prob, band))
         table.attrs["prob"] = prob
