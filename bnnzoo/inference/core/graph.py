@@ -25,7 +25,8 @@ from bnnzoo.runtime.errors import InputError
 
 type Data = Mapping[str, Any]
 
-_MAX_GRAPHS = 24
+# A graph that five backends have run holds about 2,500 memory maps, and Linux aborts a process at 65,530.
+_MAX_GRAPHS = 12
 _graphs: OrderedDict[Hashable, "Graph"] = OrderedDict()
 
 
