@@ -25,7 +25,7 @@ if __name__ == "__main__":
     add_options(parser)
     options = parser.parse_args()
     flags = [f"--{flag}" for flag in ("save", "tiny") if getattr(options, flag)]
-    flags += ["--data", str(options.data.absolute())] if options.data else []
+    flags += [f"--{name}={path.absolute()}" for name in ("data", "old") if (path := getattr(options, name))]
     commands = {name: [sys.executable, "-m", f"benchmarks.{name}", *flags] for name in NAMES}
     if failed := [name for name, command in commands.items() if subprocess.run(command, cwd=ROOT).returncode]:
         sys.exit(f"These benchmarks stopped with an error: {', '.join(failed)}.")

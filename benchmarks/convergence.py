@@ -5,18 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from sklearn.datasets import load_diabetes
 
 import bnnzoo as bz
-from benchmarks import RESULTS, table
+from benchmarks import RESULTS, stock, table
 from benchmarks.table import Figure, Figures, Options, timed
 from benchmarks.tables import splits
 from bnnzoo.evaluation.bands import pointwise
 from bnnzoo.inference.backend import Backend
-from bnnzoo.inference.core.stock import quiet
 from bnnzoo.models.prepared import Prepared
-from bnnzoo.runtime.files import atomic
 from bnnzoo.runtime.threads import cores
 
 SINUSOID, G0 = bz.problems.get("sinusoid"), bz.problems.get("g0")
@@ -90,34 +87,20 @@ def _share_in_band(post: bz.Posterior) -> float:
 
 def defaults(options: Options) -> Figures:
     """NUTS() on five networks and ten seeds each. --save resumes from results/convergence-fits.csv."""
-    fits = pd.read_csv(FITS).to_dict("records") if options.save and FITS.exists() else []
     backend = bz.NUTS(draws=10, tune=10) if options.tiny else bz.NUTS()
-    for name, network in list(NETWORKS.items())[: 1 if options.tiny else None]:
-        for seed in range(1 if options.tiny else SEEDS):
-            if any((fit["network"], fit["seed"]) == (name, seed) for fit in fits):
-                continue
-            post, row = _measured(network.prepared(seed), backend, seed)
-            held = _share_in_band(post) if network.model is BRULAND else np.nan
-            fits.append({"network": name, "seed": seed} | row | {"held": held, "cores": cores()})
-            if options.save:
-                with atomic(FITS) as scratch:
-                    pd.DataFrame(fits).to_csv(scratch, index=False, float_format="%.6g")
-        own = pd.DataFrame(fits).query("network == @name")
+
+    def score(network: str, seed: int) -> dict[str, object]:
+        post, row = _measured(NETWORKS[network].prepared(seed), backend, seed)
+        held = _share_in_band(post) if NETWORKS[network].model is BRULAND else np.nan
+        return row | {"held": held, "cores": cores()}
+
+    cases = [{"network": name, "seed": seed} for name in NETWORKS for seed in range(SEEDS)]
+    fits = table.resumed(cases[: 1 if options.tiny else None], score, FITS if options.save else None)
+    for name, own in fits.groupby("network", sort=False):
         note = f"of {len(own)}; coordinates {own['coordinates'].value_counts().to_dict()}"
         yield Figure(f"{name}: converged", own["converged"].sum(), at_least=9, note=note)
         note = f"longest {own['seconds'].max():.0f}; median gradients {own['gradients'].median():,.0f}"
         yield Figure(f"{name}: median seconds", own["seconds"].median(), at_most=90, note=note)
-
-
-def _stock(prepared: Prepared, draws: int) -> tuple[bz.Posterior, float]:
-    """`pm.sample` with nutpie, and the CPU seconds of its tuning and sampling."""
-    import nutpie
-
-    with quiet():
-        compiled, began = nutpie.compile_pymc_model(prepared.pymc_model), time.process_time()
-        tree = nutpie.sample(compiled, draws=draws, tune=draws // 2, chains=2, seed=1, progress_bar=False)
-    seconds = time.process_time() - began
-    return prepared.posterior(tree), seconds
 
 
 def efficiency(options: Options) -> Figures:
@@ -128,7 +111,7 @@ def efficiency(options: Options) -> Figures:
         network = NETWORKS[name]
         cold = _measured(network.prepared(1), backend, 1)[1]
         ours = _measured(network.prepared(1), backend, 1)[1]
-        theirs, seconds = _stock(network.prepared(1), 20 if options.tiny else 400)
+        theirs, seconds = stock.nutpie_sample(network.prepared(1), 20 if options.tiny else 400)
         yield Figure.ratio(
             name,
             ours["ess"] / ours["cpu_seconds"],

@@ -1,5 +1,6 @@
 """The baselines: Keras's and PyMC's own calls, at their best, with compiling timed apart."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +49,19 @@ def pm_sample(prepared: Prepared, tiny: bool) -> Run:
         raise KeyboardInterrupt  # pm.sample swallows Ctrl-C and returns what it has
     seconds = draws.attrs["sampling_time"]
     return Run(seconds, elapsed - seconds, prepared.posterior(tree))
+
+
+def nutpie_sample(prepared: Prepared, draws: int) -> tuple[bz.Posterior, float]:
+    """Two chains of nutpie, which `pm.sample` runs, and the CPU seconds of their tuning and sampling."""
+    import nutpie
+
+    from bnnzoo.inference.core.stock import quiet
+
+    with quiet():
+        compiled, began = nutpie.compile_pymc_model(prepared.pymc_model), time.process_time()
+        tree = nutpie.sample(compiled, draws=draws, tune=draws // 2, chains=2, seed=1, progress_bar=False)
+    seconds = time.process_time() - began
+    return prepared.posterior(tree), seconds
 
 
 def pm_fit(prepared: Prepared, steps: int) -> Run:

@@ -4,7 +4,7 @@ import argparse
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
@@ -81,9 +81,24 @@ def timed[T](call: Callable[[], T]) -> tuple[T, float]:
     return call(), time.perf_counter() - began
 
 
+def resumed(
+    cases: Iterable[dict[str, object]], score: Callable[..., dict[str, object]], path: Path | None
+) -> pd.DataFrame:
+    """A row for each case. Those that the CSV file lacks are scored, and added to it as they end."""
+    rows = pd.read_csv(path).to_dict("records") if path and path.exists() else []
+    for case in cases:
+        if not any(case.items() <= row.items() for row in rows):
+            rows.append(case | score(**case))
+            if path:
+                with atomic(path) as scratch:
+                    pd.DataFrame(rows).to_csv(scratch, index=False, float_format="%.6g")
+    return pd.DataFrame(rows)
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     """The options of every speed benchmark."""
     parser.add_argument("--data", type=Path, help="the folder that holds yacht.csv and concrete.csv")
+    parser.add_argument("--old", type=Path, help="another checkout of bnnzoo, to measure beside this one")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--save", action="store_true", help="write the figures to benchmarks/results")
     mode("--tiny", action="store_true", help="only check that the script runs; the figures mean nothing")

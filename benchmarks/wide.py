@@ -4,15 +4,19 @@ Times are CPU seconds. The tables come from --data, or else as for a reference.
 """
 
 import os
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import bnnzoo as bz
-from benchmarks import table
+from benchmarks import RESULTS, ROOT, stock, table
 from benchmarks.table import Figure, Figures, Options
 from bnnzoo.evaluation.diagnostics import rhat_and_ess
 from bnnzoo.inference.coordinates import fused, integrated
@@ -21,7 +25,18 @@ from bnnzoo.runtime.threads import one_blas_thread
 from bnnzoo.studies.references.shipped import RECIPES
 from bnnzoo.studies.references.tables import Split
 
-UNITS = 50
+UNITS, TABLES, FITS = 50, ("concrete", "yacht", "wine"), RESULTS / "wide-fits.csv"
+FIT = """
+import sys, time
+import numpy as np
+import bnnzoo as bz
+
+rows, noise, budget = np.load("rows.npz"), *(eval(text, vars(bz.likelihoods)) for text in sys.argv[1:])
+model, began = bz.FullNetwork(bz.MLP((50,), "tanh"), likelihood=noise), time.process_time()
+fit = model.fit(rows["X"], rows["y"], inference=bz.NUTS(budget=budget), seed=1, progress=False)
+seconds = time.process_time() - began - fit.timings["compile"]
+np.savez("fit.npz", function=fit.function(rows["test"]).values, seconds=seconds)
+"""
 
 
 def _split(name: str, options: Options) -> Split:
@@ -87,34 +102,66 @@ def gradient(options: Options) -> Figures:
         )
 
 
-def _default(name: str, options: Options) -> Figures:
+def _default(name: str, seed: int, options: Options) -> dict[str, object]:
     split, began = _split(name, options), time.process_time()
     backend = bz.NUTS(budget=20_000) if options.tiny else bz.NUTS()
-    fit = RECIPES[name].model.fit(*split.rows(), inference=backend, seed=1, progress=False)
+    fit = RECIPES[name].model.fit(*split.rows(), inference=backend, seed=seed, progress=False)
     seconds, found = time.process_time() - began, fit.diagnostics
     rhat, ess = rhat_and_ess(fit.function(split.numbers[split.test, :-1]).values)
-    note = (
-        f"{found.verdict}: R-hat {found.rhat:.3f}, ESS {found.ess:.0f}, {fit.cost.gradients:,.0f} gradients; "
-        f"at the test rows R-hat {rhat.max():.3f}, ESS {ess.min():.0f}"
+    row = {"converged": found.ok, "cpu_seconds": seconds, "gradients": fit.cost.gradients}
+    return row | {"rhat": found.rhat, "ess": found.ess, "test_rhat": rhat.max(), "test_ess": ess.min()}
+
+
+def defaults(options: Options) -> Figures:
+    """NUTS() on three tables, from five seeds each. --save resumes from results/wide-fits.csv."""
+    cases = [{"table": name, "seed": seed} for name in TABLES for seed in range(1, 2 if options.tiny else 6)]
+    fits = table.resumed(
+        cases, lambda table, seed: _default(table, seed, options), FITS if options.save else None
     )
-    yield Figure(f"{name}: CPU seconds, with compiling", seconds, at_most=1_200, note=note, sound=found.ok)
-    yield Figure(f"{name}: lowest ESS a CPU second at the test rows", ess.min() / seconds)
+    for name, own in fits.groupby("table", sort=False):
+        yield Figure(f"{name}: converged", own["converged"].sum(), at_least=4, note=f"of {len(own)}")
+        yield Figure(f"{name}: most CPU seconds, with compiling", own["cpu_seconds"].max(), at_most=1_200)
 
 
-def yacht(options: Options) -> Figures:
-    """`NUTS()` on yacht, with a noise of 0.02 of the SD of y."""
-    return _default("yacht", options)
+def _in_checkout(checkout: Path, name: str, options: Options) -> tuple[np.ndarray, float]:
+    """The default fit's function at the test rows, and its CPU seconds, from a process of its own."""
+    split, noise = _split(name, options), RECIPES[name].model.likelihood
+    with tempfile.TemporaryDirectory() as folder:
+        X, y = split.rows()
+        np.savez(Path(folder, "rows.npz"), X=X, y=y, test=split.numbers[split.test, :-1])
+        given = [repr(noise), "20_000" if options.tiny else "None"]
+        environment = os.environ | {"PYTHONPATH": str(checkout.absolute())}
+        subprocess.check_call(
+            [sys.executable, "-W", "ignore", "-c", FIT, *given], cwd=folder, env=environment
+        )
+        with np.load(Path(folder, "fit.npz")) as fit:
+            return fit["function"], float(fit["seconds"])
 
 
-def concrete(options: Options) -> Figures:
-    """`NUTS()` on concrete, with learned noise."""
-    return _default("concrete", options)
+def _nutpie(name: str, options: Options) -> tuple[np.ndarray, float]:
+    split = _split(name, options)
+    prepared = RECIPES[name].model.prepare(*split.rows(), seed=1, progress=False)
+    fit, seconds = stock.nutpie_sample(prepared, 20 if options.tiny else 400)
+    return fit.function(split.numbers[split.test, :-1]).values, seconds
 
 
-def wine(options: Options) -> Figures:
-    """`NUTS()` on red wine, with learned noise."""
-    return _default("wine", options)
+def efficiency(options: Options) -> Figures:
+    """The lowest ESS at the test rows for a CPU second, beside nutpie's and that of the checkout --old."""
+    for name in ("yacht", "concrete"):
+        runs = {"ours": _in_checkout(ROOT, name, options), "nutpie": _nutpie(name, options)}
+        if options.old:
+            runs["the old checkout"] = _in_checkout(options.old, name, options)
+        rates, notes = {}, {}
+        for who, (function, seconds) in runs.items():
+            rhat, ess = rhat_and_ess(function)
+            rates[who] = ess.min() / seconds
+            notes[who] = f"R-hat {rhat.max():.3f} and ESS {ess.min():.0f} in {seconds:.0f} s"
+        for who in list(runs)[1:]:
+            aim, note = 50 if who == "nutpie" else 4, f"{notes['ours']}, against {notes[who]}"
+            yield Figure.ratio(
+                f"{name}, beside {who}", rates["ours"], rates[who], "ESS/s", at_least=aim, note=note
+            )
 
 
 if __name__ == "__main__":
-    table.main("wide", __doc__, [gradient, yacht, concrete, wine])
+    table.main("wide", __doc__, [gradient, defaults, efficiency])

@@ -2,28 +2,17 @@
 
 import argparse
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import RESULTS
 from benchmarks.answers import balls, contrasts, default_ball, selection
+from benchmarks.table import resumed
 from bnnzoo.report.tables import text
-from bnnzoo.runtime.files import atomic
 
 STUDIES = {"balls": balls.ours, "peers": balls.others, "large": balls.large}
 FITS = {"contrasts": contrasts, "default-ball": default_ball, "selection": selection}
-
-
-def complete(part: ModuleType, path: Path) -> None:
-    """Add to a CSV file each of the part's cases that it lacks."""
-    rows = pd.read_csv(path).to_dict("records") if path.exists() else []
-    for case in part.cases():
-        if not any(case.items() <= row.items() for row in rows):
-            rows.append(case | part.score(**case))
-            with atomic(path) as scratch:
-                pd.DataFrame(rows).to_csv(scratch, index=False)
 
 
 def tables(out: Path) -> dict[str, pd.DataFrame]:
@@ -50,7 +39,7 @@ def main() -> None:
         if name in STUDIES:
             STUDIES[name]().run(args.out / name, args.workers, report=False)
         else:
-            complete(FITS[name], args.out / f"{name}.csv")
+            resumed(FITS[name].cases(), FITS[name].score, args.out / f"{name}.csv")
     for name, table in tables(args.out).items():
         print(f"\n{name.capitalize()}\n{text(table)}")
         if name == "peers":

@@ -4,6 +4,7 @@ Stored fits are never redone: use a new file after changing the model.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -11,11 +12,12 @@ import pandas as pd
 import bnnzoo as bz
 from benchmarks.suite.problems import DEVELOPMENT, FROZEN, PROBLEMS
 from benchmarks.suite.scoring import score, targets
+from benchmarks.table import resumed
 from bnnzoo.report.tables import text
-from bnnzoo.runtime.files import atomic
 
 GROUPS = {"development": DEVELOPMENT, "frozen": FROZEN}
-SHOWN = ["problem", "error_ours", "error_true", "over_baseline", "coverage", "over_true_width", "seconds"]
+SHOWN = ["problem", "error_ours", "error_true", "over_baseline", "coverage", "over_true_width"]
+SHOWN += ["function_coverage", "seconds"]
 
 
 def main() -> None:
@@ -27,14 +29,12 @@ def main() -> None:
     add("--seed", type=int, default=1)
     add("--effort", type=float, default=1.0)
     args = parser.parse_args()
-    rows = pd.read_csv(args.out).to_dict("records") if args.out.exists() else []
-    for name in [name for word in args.problems for name in GROUPS.get(word, [word])]:
-        if not any((row["problem"], row["seed"]) == (name, args.seed) for row in rows):
-            rows.append(score(name, args.seed, bz.Recommended(effort=args.effort)))
-            with atomic(args.out) as scratch:
-                pd.DataFrame(rows).to_csv(scratch, index=False, float_format="%.4g")
+    names = [name for word in args.problems for name in GROUPS.get(word, [word])]
+    cases = [{"problem": name, "seed": args.seed} for name in names]
+    resumed(cases, partial(score, model=bz.Recommended(effort=args.effort)), args.out)
     fits = pd.read_csv(args.out)
     print(text(fits.filter(SHOWN).assign(warned=fits["warning"].notna())), text(targets(fits)), sep="\n\n")
+    print(f"\nThe function's intervals hold the truth at {fits['function_coverage'].mean():.1%} of rows.")
 
 
 if __name__ == "__main__":

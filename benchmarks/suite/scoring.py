@@ -36,10 +36,10 @@ def baselines(X: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, classes: bool) 
     return {name: getattr(model.fit(rows, y), method)(later) for name, model in models.items()}
 
 
-def score(name: str, seed: int, model: bz.BaseModel) -> dict[str, object]:
+def score(problem: str, seed: int, model: bz.BaseModel) -> dict[str, object]:
     """Fit one sample of a problem, and score it on fresh, clean rows."""
-    problem, rng = PROBLEMS[name], np.random.default_rng(derive(seed, name))
-    (X, y), (new, truth, law) = problem.training(rng), problem.sample(TEST_ROWS, rng)
+    case, rng = PROBLEMS[problem], np.random.default_rng(derive(seed, problem))
+    (X, y), (new, truth, law) = case.training(rng), case.sample(TEST_ROWS, rng)
     classes = isinstance(law, Classes)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -49,11 +49,17 @@ def score(name: str, seed: int, model: bz.BaseModel) -> dict[str, object]:
     ours = table[[f"p_{label}" for label in post.classes]] if classes else table["mean"]
     predictions = {"ours": ours.to_numpy(), "true": law.probabilities() if classes else law.mean()}
     predictions |= baselines(X, y, new, classes)
-    row: dict[str, object] = {"problem": name, "seed": seed, "rows": len(y), "smooth": problem.smooth}
+    row: dict[str, object] = {"rows": len(y), "smooth": case.smooth}
     row |= {f"error_{who}": error(values, truth) for who, values in predictions.items()}
     row["over_baseline"] = row["error_ours"] / min(row["error_linear"], row["error_trees"])
+    stems = [f"p_{label}" for label in post.classes] if classes else ["function"]
+    lower, upper = (table[[f"{stem}_{end}" for stem in stems]].to_numpy() for end in ("lower", "upper"))
+    function = predictions["true"].reshape(len(new), -1)
+    row["function_coverage"] = np.mean((lower <= function) & (function <= upper))
     if not classes:
         lower, upper = table["predictive_lower"], table["predictive_upper"]
+        row["mean_over_true"] = table["mean"].mean() / function.mean()
+        row["below_support"] = law.ppf(1e-12).min() >= 0 > table.min(axis=None)
         row["continuous"] = len(np.unique(truth)) == len(truth)
         row["coverage"] = np.mean((lower <= truth) & (truth <= upper))
         row["over_true_width"] = np.mean(upper - lower) / np.mean(law.ppf(0.975) - law.ppf(0.025))
