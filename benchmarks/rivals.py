@@ -70,7 +70,7 @@ RIVALS = {
         bz.SWAG(), (times("learning_rate", (0.1, 3)), times("scale", (0.3, 3)), among("batch_size", 8, 16))
     ),
     "ivon": Rival(bz.IVON(), (among("learning_rate", 0.01, 0.03, 0.3, 1), among("batch_size", 32))),
-    "mc-dropout": Rival(bz.MCDropout(), (among("rate", 0.001, 0.005, 0.02, 0.08, 0.25),)),
+    "mc-dropout": Rival(bz.MCDropout(), (among("rate", 0.0003, 0.001, 0.005, 0.02, 0.08, 0.25),)),
 }
 
 

@@ -32,7 +32,7 @@ from bnnzoo.runtime.threads import one_blas_thread, parallel_map
 if TYPE_CHECKING:
     from bnnzoo.inference.core.density import Density
 
-_RATES = (0.005, 0.02, 0.08, 0.25)  # from the lowest of the authors' grid, about fourfold each time
+_RATES = (0.001, 0.005, 0.02, 0.08, 0.25)  # The authors start at 0.005, which is too high for quiet tables.
 _HELD_BACK, _MOST_HELD_BACK, _FEWEST_ROWS = 0.2, 1_000, 10  # the authors' share; more rows only cost time
 _TRIAL_DRAWS = 200  # masks, which trade the noise in a trial's score against its time
 _NOISE_SHARES = (1.0, 0.85, 0.7, 0.5, 0.25)  # of the residuals; the masks explain the rest
@@ -62,7 +62,7 @@ class MCDropout(TrainedBaseline):
     prior
         As for `FullNetwork`. The method needs a Gaussian prior, so any other gives only its rough SD.
     rate
-        The chance that a unit is dropped. By default it is the best of 0.005, 0.02, 0.08 and 0.25.
+        The chance that a unit is dropped. By default it is the best of 0.001, 0.005, 0.02, 0.08 and 0.25.
     draws
         The number of masks. One mask serves all rows, so that a draw is a function.
     budget

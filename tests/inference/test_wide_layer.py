@@ -1,6 +1,7 @@
 """The compiled gradient and the pooled metric of one wide tanh layer, against PyMC's density."""
 
 from dataclasses import replace
+from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -134,3 +135,28 @@ def test_a_small_network_matches_its_exact_posterior_also_when_extended(small, t
 def test_a_small_network_passes_simulation_based_calibration(small):
     backend = bz.NUTS(draws=200, tune=100, chains=2, coordinates="pooled", target_accept=0.9)
     assert bz.sbc(small, inference=backend, simulations=100, seed=1, progress=False).passed
+
+
+def test_if_xla_refuses_the_compiled_function_the_jax_path_gives_the_same(monkeypatch):
+    target = wide().target()
+    (coordinates,) = candidates(target, "auto")
+    density, used = Density(target, 1), []
+    fixed = coordinates.constants(density, density.starts)
+
+    def evaluated():
+        def evaluate(model, theta, fixed, data):
+            x, latent, _ = coordinates.enter(model, jax.random.key(0), theta, fixed, data)
+            function = jax.grad(lambda at: coordinates.logp(model, at, latent, fixed, data))
+            used.append("bnnzoo_tanh_marginal" in str(jax.make_jaxpr(function)(x)))
+            return function(x)
+
+        return density.call(evaluate, density.starts[0], fixed)
+
+    def refuse(*_):
+        raise jax.errors.JaxRuntimeError("another version")
+
+    slope = evaluated()
+    monkeypatch.setattr(jax.ffi, "register_ffi_target", refuse)
+    monkeypatch.setattr(fused, "registered", cache(fused.registered.__wrapped__))
+    np.testing.assert_allclose(evaluated(), slope, atol=1e-3 * np.abs(slope).max())
+    assert used == [True, False]

@@ -100,6 +100,8 @@ def overall(ranking: pd.DataFrame, headline: pd.DataFrame, summary: pd.DataFrame
         columns["Reached"] = [f"{reached} of {count}" for reached in ranking["reached"]]
         columns["Gradients"] = _shown(ranking["evaluations"])
         columns |= {TITLES[name]: _estimates(ranking, name) for name in ("sd_ratio", "symmetric_kl")}
+        why = headline[~headline["reached"]].groupby("backend")["why_not"].agg(lambda texts: texts.mode()[0])
+        columns["Mostly why not"] = list(why.reindex(ranking["backend"], fill_value=""))
         how = (
             f"On each reference, the methods that reach a squared bias of {TARGET} are ranked by their cost, "
             "and the rest follow by their symmetric KL. Gradients is a geometric mean over the references "
