@@ -25,6 +25,7 @@ _NETWORK_DEPTH = 7  # a network's trajectories seldom turn back, so deeper ones 
 # diabetes, learned-noise and two-classes, at budgets of 1e3 to 1e5.
 _LENGTH_FACTOR = 1 / 3
 _DEFAULT_SECONDS = 480  # of one core: about five minutes on two, which a user can be asked to wait
+_WIDE_FACTOR = 4  # The compiled gradient takes half the time, and a real table may need ten minutes.
 _FEWEST_GRADIENTS = 2_000  # so that the default budget of a huge model still pays for some draws
 _LONGEST_SHARE = 0.08  # of a chain's budget, for one trajectory, so that it pays for at least a dozen
 
@@ -61,7 +62,8 @@ class NUTS(EngineBackend):
         "jax", or "pymc" for the plain `pm.sample` with PyMC's own defaults.
     budget, spend_all
         The most gradients to spend over all chains, and whether to go on until they are spent. A full
-        network's default budget follows from its size, and takes about five minutes on two cores.
+        network's default budget follows from its size, and takes about five minutes on two cores, or
+        ten in pooled coordinates.
     """
 
     name: ClassVar[str] = "nuts"
@@ -106,7 +108,7 @@ class NUTS(EngineBackend):
         options = self._filled({"max_depth": depth})
         if self.budget is None and self._runs_on(target):
             gradients = max(_DEFAULT_SECONDS / target.gradient_seconds, _FEWEST_GRADIENTS)
-            gradients *= 2 if first.name == "pooled" else 1  # its compiled gradient takes half the time
+            gradients *= _WIDE_FACTOR if first.name == "pooled" else 1
             options._set("budget", int(float(f"{gradients * price:.2g}")))
         if options.budget is None:
             return options
