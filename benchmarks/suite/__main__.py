@@ -17,7 +17,7 @@ from bnnzoo.report.tables import text
 
 GROUPS = {"development": DEVELOPMENT, "frozen": FROZEN}
 SHOWN = ["problem", "error_ours", "error_true", "over_baseline", "coverage", "over_true_width"]
-SHOWN += ["function_coverage", "seconds"]
+SHOWN += ["function_coverage", "cpu_seconds"]
 
 
 def main() -> None:

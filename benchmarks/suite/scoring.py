@@ -1,5 +1,6 @@
 """One problem's scores: the default model's, the baselines' and the true law's."""
 
+import time
 import warnings
 
 import numpy as np
@@ -12,7 +13,6 @@ from sklearn.preprocessing import StandardScaler
 import bnnzoo as bz
 from benchmarks.suite.laws import Classes
 from benchmarks.suite.problems import PROBLEMS
-from benchmarks.table import timed
 from bnnzoo.runtime.seeds import derive
 
 TEST_ROWS = 3_000
@@ -43,7 +43,9 @@ def score(problem: str, seed: int, model: bz.BaseModel) -> dict[str, object]:
     classes = isinstance(law, Classes)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        post, seconds = timed(lambda: model.fit(X, y, seed=seed, progress=False))
+        began = time.process_time()
+        post = model.fit(X, y, seed=seed, progress=False)
+        seconds = time.process_time() - began
     with warnings.catch_warnings(action="ignore", category=bz.DataWarning):
         table = post.predict(new)
     ours = table[[f"p_{label}" for label in post.classes]] if classes else table["mean"]
@@ -64,7 +66,7 @@ def score(problem: str, seed: int, model: bz.BaseModel) -> dict[str, object]:
         row["coverage"] = np.mean((lower <= truth) & (truth <= upper))
         row["over_true_width"] = np.mean(upper - lower) / np.mean(law.ppf(0.975) - law.ppf(0.025))
     warned = [str(each.message) for each in caught if issubclass(each.category, bz.ConvergenceWarning)]
-    return row | {"seconds": seconds - post.timings["compile"], "warning": " ".join(warned)}
+    return row | {"cpu_seconds": seconds, "warning": " ".join(warned)}
 
 
 def targets(fits: pd.DataFrame) -> pd.DataFrame:

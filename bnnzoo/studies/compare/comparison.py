@@ -108,10 +108,10 @@ def compare(
     has_rows, folder = X is not None or y is not None, None if out is None else check_folder(out)
     scores_only = has_rows and budgets is None and repeats is None and reference is None
     seed, shipped = stores.stored_seed(folder) if seed is None else seed, None
-    if standing or _is(
-        model, "standing"
-    ):  # Its design is the default, so that a newcomer has the same terms.
-        shipped = shipped_results.load(prob)
+    if _is(model, "standing") and inference is None and folder is None:  # which needs no reference's table
+        return Comparison(shipped_results.load(prob))
+    if standing or _is(model, "standing"):
+        shipped = shipped_results.load(prob)  # Its design is the default, so a newcomer has the same terms.
         model = [key.name for key in shipped.cases] if _is(model, "standing") else model
         budgets = shipped.design["budgets"] if budgets is None else budgets
         repeats = 1 + max(key.repeat for key in shipped.runs) if repeats is None else repeats
