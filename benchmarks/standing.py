@@ -1,10 +1,7 @@
 """The standing comparison: every backend and baseline against shipped references, on equal terms.
 
-    python -m benchmarks.standing            # the whole design
-    python -m benchmarks.standing --reduced  # three references and two repeats
-
-The runs are kept in out/standing, so running this again resumes it, and the whole design extends the reduced
-one. It then writes the results that ship with the package, and the manual's figures. Its tables
+The runs are kept in out/standing, so running this again resumes it, or adds more repeats or references.
+It then writes the results that ship with the package, and the manual's figures. Its tables
 come from `python -m benchmarks.manual`.
 """
 
@@ -21,27 +18,25 @@ from bnnzoo.studies.compare.result import Comparison
 from bnnzoo.studies.references.shipped import expanded
 
 ROOT = Path(__file__).parents[1]
-REDUCED = ["gap", "two-classes", "sinusoid-32"]
-WHOLE = [*REDUCED, "few-rows", "learned-noise", "counts", "three-classes", "diabetes", "tables"]
+REPEATS = {"gap": 2, "two-classes": 2, "sinusoid-32": 2, "tables": 1}
 METHODS = [name for name in backend_names() if name != "multi-start"]  # which is multi-swag
 METHODS += ["deep-ensemble", "bootstrap", "mc-dropout", "last-layer"]
-# Full-rank ADVI fits a matrix over the weights. With several hundred, a step takes milliseconds.
-DEAR, MOST_WEIGHTS, LARGEST_BUDGET = "advi-fullrank", 200, 10_000
+# A step of full-rank ADVI takes time as the square of the weights. This much in all takes about two minutes.
+DEAR, MOST_WORK = "advi-fullrank", 5e9
 
 
 def run(args: argparse.Namespace) -> None:
     """Make the runs that the folder lacks."""
-    names = args.references or (REDUCED if args.reduced else WHOLE)
-    design = {"repeats": args.repeats or (2 if args.reduced else 5), "seed": 1, "out": args.out}
     methods = args.inference.split(",")
-    for name in expanded(names):
-        reference, cheap = bz.references.get(name), methods
-        if DEAR in methods and reference.vectors.shape[1] > MOST_WEIGHTS:
-            cheap = [method for method in methods if method != DEAR]
-        bz.compare(reference, inference=cheap, budgets=args.budgets, workers=args.workers, **design)
-        if cheap is not methods:
-            few = [budget for budget in args.budgets if budget <= LARGEST_BUDGET]
-            bz.compare(reference, inference=[DEAR], budgets=few, workers=args.workers, **design)
+    for word in args.references or REPEATS:
+        repeats = args.repeats or REPEATS.get(word, 1)
+        design = {"repeats": repeats, "seed": 1, "out": args.out, "workers": args.workers}
+        for reference in map(bz.references.get, expanded([word])):
+            few = [budget for budget in args.budgets if budget * reference.vectors.shape[1] ** 2 <= MOST_WORK]
+            if cheap := [method for method in methods if method != DEAR or few == args.budgets]:
+                bz.compare(reference, inference=cheap, budgets=args.budgets, **design)
+            if cheap != methods and few:
+                bz.compare(reference, inference=[DEAR], budgets=few, **design)
 
 
 def thesis_figure(result: Comparison) -> Figure:
@@ -74,10 +69,9 @@ def main() -> None:
     )
     add = parser.add_argument
     add("references", nargs="*", help="names or suites, in place of the design's")
-    add("--reduced", action="store_true", help="three references and two repeats")
     add("--inference", default=",".join(METHODS), help="default: all of them")
     add("--budgets", type=counts, default=[1_000, 10_000, 100_000])
-    add("--repeats", type=int)
+    add("--repeats", type=int, help="default: two, or one on a table")
     add("--workers", type=int, help="default: run in this process")
     add("--out", type=Path, default=ROOT / "out" / "standing", help="where the runs are kept")
     args = parser.parse_args()

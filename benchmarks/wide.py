@@ -31,9 +31,9 @@ import sys, time
 import numpy as np
 import bnnzoo as bz
 
-rows, noise, budget = np.load("rows.npz"), *(eval(text, vars(bz.likelihoods)) for text in sys.argv[1:])
+rows, noise, draws = np.load("rows.npz"), *(eval(text, vars(bz.likelihoods)) for text in sys.argv[1:])
 model, began = bz.FullNetwork(bz.MLP((50,), "tanh"), likelihood=noise), time.process_time()
-fit = model.fit(rows["X"], rows["y"], inference=bz.NUTS(budget=budget), seed=1, progress=False)
+fit = model.fit(rows["X"], rows["y"], inference=bz.NUTS(draws=draws), seed=1, progress=False)
 seconds = time.process_time() - began - fit.timings["compile"]
 np.savez("fit.npz", function=fit.function(rows["test"]).values, seconds=seconds)
 """
@@ -124,12 +124,12 @@ def defaults(options: Options) -> Figures:
 
 
 def _in_checkout(checkout: Path, name: str, options: Options) -> tuple[np.ndarray, float]:
-    """The default fit's function at the test rows, and its CPU seconds, from a process of its own."""
+    """The function at the test rows from `NUTS(draws=1_000)`, and its CPU seconds, in a process of its own."""
     split, noise = _split(name, options), RECIPES[name].model.likelihood
     with tempfile.TemporaryDirectory() as folder:
         X, y = split.rows()
         np.savez(Path(folder, "rows.npz"), X=X, y=y, test=split.numbers[split.test, :-1])
-        given = [repr(noise), "20_000" if options.tiny else "None"]
+        given = [repr(noise), "10" if options.tiny else "1_000"]
         environment = os.environ | {"PYTHONPATH": str(checkout.absolute())}
         subprocess.check_call(
             [sys.executable, "-W", "ignore", "-c", FIT, *given], cwd=folder, env=environment

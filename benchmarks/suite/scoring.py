@@ -60,8 +60,9 @@ def score(problem: str, seed: int, model: bz.BaseModel) -> dict[str, object]:
     row["function_coverage"] = np.mean((lower <= function) & (function <= upper))
     if not classes:
         lower, upper = table["predictive_lower"], table["predictive_upper"]
-        row["mean_over_true"] = table["mean"].mean() / function.mean()
-        row["below_support"] = law.ppf(1e-12).min() >= 0 > table.min(axis=None)
+        if law.ppf(1e-12).min() >= 0:
+            row["mean_over_true"] = table["mean"].mean() / function.mean()
+            row["below_support"] = table.min(axis=None) < 0
         row["continuous"] = len(np.unique(truth)) == len(truth)
         row["coverage"] = np.mean((lower <= truth) & (truth <= upper))
         row["over_true_width"] = np.mean(upper - lower) / np.mean(law.ppf(0.975) - law.ppf(0.025))

@@ -94,8 +94,9 @@ class SWAG(ApproximateBackend):
         steps = self._steps(density, self.steps or _STEPS, chain.step_cost(), 100, kept=2 * pairs * _ROUNDS)
         chain.tune(steps // 3, steps, 1.0, bar)
         chain.step_size = self.learning_rate or chain.step_size
-        iterates = min(_ITERATES, steps // 3)
-        chain.thin = (steps - steps // 3) // iterates
+        left, iterates = steps - steps // 3, min(_ITERATES, steps // 3)
+        chain.thin = left // iterates
+        iterates = max(iterates, int(0.9 * left / chain.thin))  # or rounding could waste a third of the steps
         bar.reset(iterates)
         run, frame = chain.run(iterates, bar), chain.geometry.gaussians[0]
         law = _Spread(frame, frame.whiten(run.points[0]), self.rank)

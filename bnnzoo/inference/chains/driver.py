@@ -27,7 +27,7 @@ def draw(
     """`draws` from every chain, or as many as the budget pays for.
 
     With `may_thin`, a short budget first lowers the thinning. With `spend_all` a long one raises it,
-    and transitions whose cost varies may then give somewhat more draws.
+    and transitions whose cost varies may then give more draws.
     """
     chains, left, fewest = len(density.starts), density.meter.left(), min(draws, _FEWEST_DRAWS)
     if math.isfinite(left):
@@ -41,8 +41,12 @@ def draw(
             draws *= 2
     if draws >= fewest:
         bar.reset(chains * draws)
-        if len(run := sampler.run(draws, bar)) >= fewest:
-            return run
+        pieces = [sampler.run(draws, bar)]
+        while spend_all and not sampler.steady and math.isfinite(left) and len(pieces[-1]) == draws:
+            bar.total += chains * draws
+            pieces.append(sampler.run(draws, bar))
+        if len(pieces[0]) >= fewest:
+            return Run.joined([piece for piece in pieces if len(piece)])
     raise density.meter.too_small(f"{chains} chains to tune and then give {fewest} draws each")
 
 
