@@ -174,6 +174,18 @@ def test_a_budget_is_kept_or_refused(prepared, backend):
         assert spent >= 0.9 * budget or "L-BFGS" in post.backend or post.backend == "Laplace"
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bnnzoo.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("backend", "budget"),
+    [(bz.MCLMC(adjusted=True), 100_000), (bz.MultiStart(bz.SWAG()), 1_000)],
+    ids=["steps that cost less than in tuning", "a thinning that rounds down"],
+)
+def test_a_budget_is_spent_on_a_network_too(backend, budget):
+    runs = bz.compare("two-classes", inference=[backend], budgets=[budget], seed=1, progress=False).runs
+    assert runs["evaluations"].item() == pytest.approx(budget, rel=0.1)
+
+
 def test_a_budget_that_is_not_reached_changes_no_draw(prepared):
     free, capped = (prepared.infer(bz.NUTS(budget=budget), seed=1) for budget in (None, 1e7))
     np.testing.assert_array_equal(exact.coefficients(free.idata), exact.coefficients(capped.idata))
