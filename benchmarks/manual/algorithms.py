@@ -11,10 +11,14 @@ from bnnzoo.studies.compare.result import Comparison
 def standing_comparison() -> str:
     result = Comparison(standing.load())
     facts, versions = result.facts(), result.design["versions"][-1]
-    names = ", ".join(f"`{name}`" for name in result.references)
+    repeats = result.runs.groupby("reference", sort=False)["repeat"].nunique()
+    names = "; ".join(
+        f"{', '.join(f'`{name}`' for name in own.index)} ({count} repeat{'s' * (count > 1)})"
+        for count, own in repeats.groupby(repeats, sort=False)
+    )
     parts = [
         f"These results are of {len(result.ranking)} methods on {names}. "
-        f"The budgets are {facts['Budgets']}, with {facts['Repeats']} repeats and seed {facts['Seed']}. "
+        f"The budgets are {facts['Budgets']}, with seed {facts['Seed']}. "
         f"They were made by bnnzoo {versions['bnnzoo']} with JAX {versions['jax']}."
     ]
     for _, frame, note in result.views()[:2]:
@@ -44,6 +48,40 @@ def small_networks() -> str:
 def beside_nutpie() -> str:
     measures = read("convergence").query("section == 'efficiency'")["measure"]
     return figures("convergence", dict(zip(measures, measures, strict=True)), "nutpie")
+
+
+def wide_networks() -> str:
+    fits = read("wide-fits").groupby("table", sort=False)
+    return table(
+        {
+            "Table": fits.size().index,
+            "Fits": fits.size(),
+            "Converged": fits["converged"].sum(),
+            "Median CPU seconds": fits["cpu_seconds"].median().round(),
+            "Most": fits["cpu_seconds"].max().round(),
+            "Median million gradients": fixed(fits["gradients"].median() / 1e6, 1),
+        }
+    )
+
+
+def wide_efficiency() -> str:
+    rows = read("wide").query("section == 'efficiency'")
+    what = rows["measure"].str.replace("the old checkout", "bnnzoo 0.2.0").str.split(", beside ", expand=True)
+    columns = {"Our ESS a second": rows["ours"], "Theirs": rows["baseline"], "Ratio": fixed(rows["value"], 1)}
+    return table({"Table": what[0], "Beside": what[1], **columns})
+
+
+def prior_starts() -> str:
+    rows = read("prior_starts")
+    return table(
+        {
+            "Reference": rows["reference"],
+            "R-hat": fixed(rows["rhat"], 3),
+            "Bulk ESS": rows["ess"].round(),
+            "Largest difference, over its limit": fixed(rows["gap_over_limit"]),
+            "Passed": rows["passed"].map({True: "yes", False: "no"}),
+        }
+    )
 
 
 def narrow_networks() -> str:

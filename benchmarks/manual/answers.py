@@ -47,6 +47,7 @@ def generated_tables() -> str:
             "Over the baseline's": fixed(rows["over_baseline"]),
             "95% intervals cover": percent(rows["coverage"], 1),
             "Width over the true law's": fixed(rows["over_true_width"]),
+            "The function's intervals cover": percent(rows["function_coverage"], 1),
         }
     )
 
