@@ -124,7 +124,7 @@ def defaults(options: Options) -> Figures:
 
 
 def _in_checkout(checkout: Path, name: str, options: Options) -> tuple[np.ndarray, float]:
-    """The function at the test rows from `NUTS(draws=1_000)`, and its CPU seconds, in a process of its own."""
+    """The function at the test rows from `NUTS(draws=1_000)`, and its CPU seconds, in a new process."""
     split, noise = _split(name, options), RECIPES[name].model.likelihood
     with tempfile.TemporaryDirectory() as folder:
         X, y = split.rows()

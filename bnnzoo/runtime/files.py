@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
 
-_START = 1 << 20  # bytes that identify a file; a report's name may follow its styles
+_START = 1 << 20  # bytes that identify a file
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _HARMLESS = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)?")
 _DAMAGE = (

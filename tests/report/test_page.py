@@ -27,6 +27,12 @@ def test_every_form_has_the_same_words_and_numbers(form):
     assert (NAME in shown) == (form == "text")
 
 
+def test_a_page_of_many_megabytes_can_be_written_again(tmp_path):
+    for title in ("first", "second"):
+        Page(title, [Section("Long", ["word " * 500_000])]).save(tmp_path / "report.html")
+    assert "<title>second" in (tmp_path / "report.html").read_text()
+
+
 def test_latex_replaces_only_its_own_file(tmp_path):
     PAGE.save(tmp_path / "page.tex")
     PAGE.save(tmp_path / "page.tex")

@@ -186,6 +186,10 @@ def test_a_method_joins_shipped_results_without_running_them(result, references,
     joined = bz.compare(references[1], out=tmp_path / "out", **options)
     assert widths == [1.3] * 6
     assert list(bz.load_comparison(tmp_path / "out").ranking.index) == ["right", "mine", "wide", "collapsed"]
+    assert "Among the shipped standing results: mine is 2 of 4" in str(bz.load_comparison(tmp_path / "out"))
+    ticks = bz.plots.ranking(joined).axes[0].get_yticklabels()
+    assert [tick.get_text() for tick in ticks if tick.get_fontweight() == "bold"] == ["mine"]
+    assert result.newcomers == []
     assert joined.headline.loc["right", "budget"] == result.headline.loc[("c", "right"), "budget"]
     assert joined.runs.groupby("backend")["seconds"].count().to_dict()["right"] == 0
     with pytest.raises(bz.InputError, match="no results for 'exact'"):
@@ -205,6 +209,7 @@ def test_the_figure_says_where_a_method_ranks_last_for_want_of_a_fit():
 def test_the_shipped_results_are_of_the_shipped_references_and_todays_rules():
     found = bz.compare("standing", progress=False)
     assert set(found.runs["rules"]) == {summary.RULES}
+    assert set(bz.references.suites()["tables"]) < set(found.references)
     assert all(json.loads(text).get("coordinates") != "auto" for text in found.runs["settings"] if text)
 
 

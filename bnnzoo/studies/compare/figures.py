@@ -61,6 +61,8 @@ class Compared(Protocol):
     @property
     def ranking(self) -> pd.DataFrame: ...
     @property
+    def newcomers(self) -> list[str]: ...
+    @property
     def bands(self) -> Bands | None: ...
 
 
@@ -169,6 +171,8 @@ def ranking(result: Compared) -> Figure:
             text, axis = "; ".join(remarks), left.get_yaxis_transform()
             left.text(0.98, place, text, transform=axis, ha="right", va="center", color=style.GREY, size=8)
     left.set_yticks(range(len(order)), [style.text(textwrap.shorten(names[label], 40)) for label in order])
+    for label, tick in zip(order, left.get_yticklabels(), strict=True):
+        tick.set_fontweight("bold" if label in result.newcomers else "normal")
     left.set_ylim(len(order) - 0.5, -0.5)
     figure.legend(
         *left.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False, fontsize=8.5

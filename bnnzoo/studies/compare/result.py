@@ -123,6 +123,12 @@ class Comparison:
         }
 
     @cached_property
+    def newcomers(self) -> list[str]:
+        """The methods that joined the standing comparison's shipped results, if it has any of those."""
+        shipped = {key.backend for key, run in self._stored.items() if run.record.get("shipped")}
+        return [label for label in self.runs["backend"].unique() if shipped and label not in shipped]
+
+    @cached_property
     def baseline(self) -> str | None:
         """The backend that held-out scores are paired with: the best NUTS, or else the first with a fit."""
         scored = {backend for backend, _, _ in self._by_row}
@@ -155,7 +161,14 @@ class Comparison:
             found["Budgets"] = ", ".join(
                 f"{one:,.0f}" for one in sorted(self.runs["budget"].dropna().unique())
             )
-        return found | {"Repeats": int(self._summary["repeats"].max()), "Seed": str(self.seed)}
+        fewest, most = self._summary["repeats"].agg(["min", "max"])
+        found |= {"Repeats": int(most) if fewest == most else f"{fewest} to {most}", "Seed": str(self.seed)}
+        order = list(self.ranking.index) if self.newcomers else []
+        if places := [
+            f"{one} is {1 + order.index(one)} of {len(order)}" for one in order if one in self.newcomers
+        ]:
+            found["Among the shipped standing results"] = ", ".join(places)
+        return found
 
     def views(self) -> list[View]:
         """The tables laid out for a reader, each with a title and a note on how to read it."""

@@ -60,4 +60,8 @@ def check(shipped: Store, key: CaseKey, record: Json) -> None:
 
 def rivals(shipped: Store, cases: Collection[CaseKey], own: Collection[str]) -> dict[RunKey, Entry]:
     """The shipped runs on these posteriors, less those of the labels that the user has taken."""
-    return {key: run for key, run in shipped.runs.items() if key.case in cases and key.backend not in own}
+    return {
+        key: Entry(run.record | {"shipped": True}, run.arrays)
+        for key, run in shipped.runs.items()
+        if key.case in cases and key.backend not in own
+    }

@@ -32,7 +32,8 @@ type ByRow = Mapping[tuple[str, float, str], Sequence[pd.DataFrame]]
 def as_runs(rows: Sequence[Mapping[str, Json]]) -> pd.DataFrame:
     """Records as a table with every usual column, whether or not any run gave a fit."""
     frame = pd.DataFrame(rows)
-    numbers = [*_USUAL, *sorted(set(frame) - {*_KEY, "verdict", *_USUAL, *TEXTS, "exact", "name", "extra"})]
+    others = {*_KEY, "verdict", *_USUAL, *TEXTS, "exact", "name", "extra", "shipped"}
+    numbers = [*_USUAL, *sorted(set(frame) - others)]
     frame = frame.reindex(columns=[*_KEY, "verdict", *numbers, *TEXTS])
     frame[TEXTS] = frame[TEXTS].astype(object).where(frame[TEXTS].notna(), "").astype(str)
     return frame.astype(dict.fromkeys(["budget", *numbers], float))
