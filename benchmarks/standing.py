@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 REPEATS = {"gap": 2, "two-classes": 2, "sinusoid-32": 2, "tables": 1}
 METHODS = [name for name in backend_names() if name != "multi-start"]  # which is multi-swag
 METHODS += ["deep-ensemble", "bootstrap", "mc-dropout", "last-layer"]
-# A step of full-rank ADVI takes time as the square of the weights. This much in all takes about two minutes.
+# A step of full-rank ADVI takes time as the square of the weights. This much in all takes minutes.
 DEAR, MOST_WORK = "advi-fullrank", 5e9
 
 
