@@ -110,6 +110,15 @@ def test_other_networks_keep_their_pilots(other):
         candidates(target, "pooled")
 
 
+def test_the_default_budget_pays_for_what_the_concrete_table_needs():
+    rows = np.random.default_rng(0).normal(size=(927, 9))
+    target = bz.FullNetwork(bz.MLP((50,), "tanh", epochs=1)).prepare(rows[:, 1:], rows[:, 0], seed=0).target()
+    pooled, other = (
+        bz.NUTS(coordinates=name)._budgeted(Density(target, 1)) for name in ("auto", "integrated")
+    )
+    assert other.budget < 7.5e6 < pooled.budget  # benchmarks/results/wide-fits.csv
+
+
 @pytest.fixture
 def small(monkeypatch):
     """A network of two units on 12 rows, which takes the path of a wide one."""

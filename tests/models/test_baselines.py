@@ -47,6 +47,11 @@ def test_the_draws_are_independent_masks_of_one_network(dropped, tmp_path):
     assert bz.load(tmp_path / "fit.bnn").model == dropped.model
 
 
+def test_with_little_noise_dropout_goes_below_its_authors_lowest_rate():
+    quiet = 2 * X + 0.01 * np.random.default_rng(1).normal(size=300)
+    assert bz.MCDropout(NETWORK, standardize=False).fit(X, quiet, seed=1).settings["rate"] < 0.005
+
+
 @pytest.mark.slow
 def test_held_back_rows_choose_the_rate_and_the_noise():
     model = bz.MCDropout(NETWORK, standardize=False)
