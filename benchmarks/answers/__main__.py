@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import RESULTS
-from benchmarks.answers import balls, contrasts, default_ball, selection
+from benchmarks.answers import balls, contrasts, default_ball, selection, times
 from benchmarks.table import resumed
 from bnnzoo.report.tables import text
 
 STUDIES = {"balls": balls.ours, "peers": balls.others, "large": balls.large}
-FITS = {"contrasts": contrasts, "default-ball": default_ball, "selection": selection}
+FITS = {"contrasts": contrasts, "default-ball": default_ball, "selection": selection, "times": times}
 
 
 def tables(out: Path) -> dict[str, pd.DataFrame]:

@@ -21,6 +21,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     add("--out", metavar="FILE.html", help="also write a page with a plot of each effect, or LaTeX to a .tex")
     add("--prob", metavar="P", type=float, default=0.95, help="the intervals' level (default 0.95)")
     add("--inputs", metavar="A,B", action="append", help="those whose effects are shown (default: up to 12)")
+    add("--horizon", metavar="T", type=float, help="for times, where the restricted mean of each effect ends")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
         files.check_target(args.out, kind_of(args.out), [args.model])
     posterior = load(args.model)
     inputs = args.inputs and pick_columns(args.inputs, posterior.design.rows.encoder.inputs)
-    found = summary(posterior, prob, inputs=inputs)
+    found = summary(posterior, prob, inputs=inputs, horizon=args.horizon)
     try:
         print(found, flush=True)
     finally:  # also if standard output has been closed

@@ -16,6 +16,14 @@ LINE = "line"
 """The name of an index that holds each row's line in the file it came from."""
 
 
+class UncutFrame(pd.DataFrame):
+    """A table that prints every column, where pandas would hide some to fit a long label on the line."""
+
+    def __repr__(self) -> str:
+        with pd.option_context("display.max_columns", None, "display.expand_frame_repr", False):
+            return super().__repr__()
+
+
 def _from_narwhals(series: nw.Series) -> pd.Series:
     """Column by column, since `to_pandas` would need PyArrow."""
     name = series.name or None

@@ -218,9 +218,9 @@ def simulated(levels: Estimate, changes: Estimate | None, support: tuple[float, 
         return levels.centre + np.sqrt(variance) * scores
     centre = levels.centre.clip(lowest, highest) + step / 2
     if np.isfinite(highest):
-        centre /= 1 + classes * step / 2
-        size = np.maximum(centre * (1 - centre) / variance - 1, 1)
-        return _bent(scores, partial(special.betaincinv, centre * size, (1 - centre) * size))
+        centre /= highest + classes * step / 2
+        size = np.maximum(centre * (1 - centre) * highest**2 / variance - 1, 1)
+        return highest * _bent(scores, partial(special.betaincinv, centre * size, (1 - centre) * size))
     return _bent(scores, lambda chance: special.gammaincinv(centre**2 / variance, chance) * variance / centre)
 
 

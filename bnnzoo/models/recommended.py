@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
 from bnnzoo.data.dataset import Dataset
 from bnnzoo.evaluation.diagnostics import Finding
 from bnnzoo.inference.backend import Backend
@@ -106,6 +108,7 @@ class Recommended(Spec, BaseModel):
             sizes = _for(sizes, pieces)
             checking = replace(sizes, rows=len(pieces)).checking(design.size)
             check, ends = run_held_back(model, divided, starts, held, checking, seed)
+        check = replace(check, divided=not np.isclose(pieces.weights.sum(), rows.weights.sum()))
         say(f"Chose {model!r}.\n{check}", progress)
         prepared = Prepared(model, design, seed, watch.seconds, starts=ends)
         return _Chosen(prepared, sizes.backend(design.size), check)

@@ -332,7 +332,9 @@ def effect(
 ) -> Axes:
     """`Posterior.effect`, as a curve with its pointwise band, or as an interval for each level."""
     table, seen = posterior.effect(input, values, prob, X=X), Input.of(posterior.design.rows, input).seen
-    return draw.effect(table, quantity(posterior.design.rows), seen=seen[:, 0], ax=ax)
+    return draw.effect(
+        table, quantity(posterior.design.rows, table.attrs.get("horizon")), seen=seen[:, 0], ax=ax
+    )
 
 
 def contrast(
@@ -349,15 +351,14 @@ def contrast(
     chosen = Input.of(posterior.design.rows, input)
     others = [value for value in chosen.usual_values() if value != a] if b is None else b
     others = np.ravel(np.array(others, object)).tolist()
-    tables = contrasts(
-        averages(posterior.draws, None, {}, posterior.bias_aware), input, a, others, prob, ratio
-    )
+    over = averages(posterior.draws, None, {}, posterior.bias_aware)
+    tables = contrasts(over, input, a, others, prob, ratio)
     labels = [
         " against ".join(apart(other, a)) + ("" if label is None else f": {label}")
         for other, table in zip(others, tables, strict=True)
         for label in table.get("class", [None])
     ]
-    xlabel = f"{'ratio of' if ratio else 'difference in'} {quantity(posterior.design.rows)}"
+    xlabel = f"{'ratio of' if ratio else 'difference in'} {quantity(posterior.design.rows, over.horizon)}"
     ax = draw.forest(pd.concat(tables), labels, xlabel, float(ratio), ax)
     style.heading(ax, style.text(f"{chosen.column.name}, with {style.level(prob)} intervals"))
     return ax

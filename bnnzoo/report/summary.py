@@ -49,6 +49,8 @@ class Summary:
         The likelihood's own, such as the noise.
     left_out
         The inputs that have no row in `contrasts`.
+    horizon
+        For times, that of the restricted means in `contrasts`.
     """
 
     posterior: Posterior
@@ -58,6 +60,7 @@ class Summary:
     inclusion: pd.DataFrame | None
     parameters: pd.DataFrame | None
     left_out: Sequence[str]
+    horizon: float | None
 
     def __repr__(self) -> str:
         return self._page().text()
@@ -111,12 +114,12 @@ class Summary:
     def _effects(self, plotted: bool) -> Iterator[Block]:
         rows, names = self.posterior.design.rows, []
         if self.contrasts is not None:
-            used = len(_averages(self.posterior, _MOST_ROWS).X)
+            used = len(_averages(self.posterior, _MOST_ROWS, self.horizon).X)
             over = "all rows" if used == len(rows) else f"{used:,} of the rows"
             yield (
-                f"The difference in {effects.quantity(rows)} when one input goes from one value to another, "
-                f"averaged over {over}. Numbers go from their lower quartile to their upper. "
-                f"{_CORRECTED if self.posterior.bias_aware else _PLAIN} They prove no cause."
+                f"The difference in {effects.quantity(rows, self.horizon)} when one input goes from one "
+                f"value to another, averaged over {over}. Numbers go from their lower quartile to their "
+                f"upper. {_CORRECTED if self.posterior.bias_aware else _PLAIN} They prove no cause."
             )
             labels = [(name, *tables.apart(a, b)) for name, a, b in self.contrasts.index]
             yield self.contrasts.set_axis(pd.MultiIndex.from_tuples(labels, names=["input", "from", "to"]))
@@ -131,19 +134,27 @@ class Summary:
 
     def _curves(self, names: Sequence[str]) -> Plot:
         across, rows = min(len(names), _PANELS_ACROSS), self.posterior.design.rows
-        down, over, ax = -(-len(names) // across), _averages(self.posterior, _MOST_PLOTTED_ROWS), None
+        down, over, ax = (
+            -(-len(names) // across),
+            _averages(self.posterior, _MOST_PLOTTED_ROWS, self.horizon),
+            None,
+        )
         figure = Figure(figsize=(4 * across, 3.2 * down), layout=ConstrainedLayoutEngine(wspace=0.08))
         for index, name in enumerate(names, start=1):
             chosen, ax = Input.of(rows, name), figure.add_subplot(down, across, index, sharey=ax)
             table = effects.effect(over, name, _some_values(chosen), self.prob)
-            effect_plots.effect(table, effects.quantity(rows), seen=chosen.seen[:, 0], ax=ax)
+            effect_plots.effect(table, effects.quantity(rows, self.horizon), seen=chosen.seen[:, 0], ax=ax)
             ax.set_title("", loc="left")
         caption = f"The mean over {len(over.X):,} rows with one input set, and pointwise intervals."
         return Plot(figure, caption)
 
 
 def summary(
-    posterior: Posterior, prob: float = 0.95, *, inputs: Sequence[str | int] | None = None
+    posterior: Posterior,
+    prob: float = 0.95,
+    *,
+    inputs: Sequence[str | int] | None = None,
+    horizon: float | None = None,
 ) -> Summary:
     """A fit's effects, any coefficients and inclusion probabilities, and then its diagnostics.
 
@@ -153,6 +164,8 @@ def summary(
         The intervals' level.
     inputs
         Those whose effects are wanted. By default the first 12, or the 12 likeliest to be included.
+    horizon
+        For times, as for `Posterior.effect`.
     """
     prob, design = checks.probability("prob", prob), posterior.design
     rows, selects = design.rows, has_inclusion(posterior.model.parts().get("prior"))
@@ -163,7 +176,7 @@ def summary(
         names = [inputs] if isinstance(inputs, str | int) else inputs
     elif included is not None and list(included.index) == every:
         names = list(included["probability"].nlargest(_MOST_INPUTS).index)
-    over, parts = _averages(posterior, _MOST_ROWS), []
+    over, parts = _averages(posterior, _MOST_ROWS, horizon), []
     for chosen in (Input.of(rows, name) for name in names):
         name, (a, *others) = chosen.column.name, _compared(chosen)
         for b, table in zip(others, effects.contrasts(over, name, a, others, prob), strict=True):
@@ -171,12 +184,15 @@ def summary(
     contrasts = pd.concat(parts).set_index(["input", "from", "to"]) if parts else None
     linear = posterior.coefficients(prob) if effects.is_linear(design) else None
     left_out = [name for name in every if all(part["input"].iloc[0] != name for part in parts)]
-    return Summary(posterior, prob, contrasts, linear, included, _parameters(posterior, prob), left_out)
+    return Summary(
+        posterior, prob, contrasts, linear, included, _parameters(posterior, prob), left_out, over.horizon
+    )
 
 
-def _averages(posterior: Posterior, most: int) -> Averages:
+def _averages(posterior: Posterior, most: int, horizon: float | None) -> Averages:
     """Averages over at most that many of the training rows. A slow fit gives up draws, and then rows."""
-    over, rows = effects.averages(posterior.draws, None, {}, posterior.bias_aware), posterior.design.rows
+    over = effects.averages(posterior.draws, None, {}, posterior.bias_aware, horizon)
+    rows = posterior.design.rows
     if not over.corrected:  # a correction takes few draws in any case
         units = max(sum(math.prod(block.shape) for block in posterior.design.blocks() if block.bias), 1)
         most = min(most, max(_MOST_WORK // (_FEWEST_DRAWS * units), _FEWEST_ROWS))

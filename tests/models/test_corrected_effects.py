@@ -160,6 +160,29 @@ def test_a_level_that_is_seen_once_is_as_unsure_as_one_row():
     assert_interval(found, y[0] - 1.96 * y.std(), y[0] + 1.96 * y.std())
 
 
+def test_without_censoring_an_effect_on_times_is_welchs_interval_for_the_times_cut_at_the_horizon():
+    rng, arm = np.random.default_rng(11), np.arange(N) % 2
+    y = 40 * np.exp(0.5 * arm) * rng.weibull(1.0, N)
+    model = bz.LastLayer(None, prior=bz.priors.Normal(0.05), likelihood=bz.likelihoods.Weibull())
+    fit = model.fit(arm, y, inference=bz.Laplace(), seed=1, progress=False)
+    for horizon, end in ((30, 30), (None, np.sort(y)[569])):
+        cut, found = np.minimum(y, end), fit.contrast(0, 0, 1, corrected=True, horizon=horizon)
+        assert f"restricted mean of y up to {end:g}," in found.columns.name
+        assert_interval(
+            found, *stats.ttest_ind(cut[1::2], cut[::2], equal_var=False).confidence_interval(), 0.15
+        )
+    with pytest.raises(AssertionError):
+        assert_interval(found, *stats.ttest_ind(y[1::2], y[::2], equal_var=False).confidence_interval(), 0.15)
+    assert fit.effect(0, corrected=True, horizon=0.5)["upper"].max() <= 0.5
+    with pd.option_context("display.max_columns", 2):
+        assert "lower" in repr(found)
+
+
+def test_only_times_take_a_horizon():
+    with pytest.raises(bz.InputError, match="horizon is for times"):
+        made_up(np.arange(9.0), np.sqrt(np.arange(9.0))).effect(0, horizon=2)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["trials", "censored", "ordinal", "groups"])
 def test_a_shrunken_fit_of_each_design_is_corrected_to_the_right_model(kind):

@@ -1,6 +1,7 @@
 """The default model, fitted to the end, and its check on held-back rows."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -168,6 +169,16 @@ def test_many_zeros_leave_the_mean_right():
     predicted = bz.Recommended().fit(X, y, **QUIET).predict(X)["mean"]
     assert predicted.mean() == pytest.approx(np.mean(0.3 * 4 * np.exp(X[:, 0] / 2)), rel=0.2)
     assert predicted.mean() == pytest.approx(y.mean(), rel=0.05)
+
+
+def test_the_check_on_parts_of_rows_says_so_and_gives_no_error_in_their_units():
+    check = HeldBack(np.full(9, 0.5), np.full(9, 4.0), {LINEAR: np.full(9, 16.0)}, classes=False)
+    assert str(check).endswith(
+        "rows, 95% intervals covered 100.0%. The RMSE was 2, against 4 for a linear model."
+    )
+    assert str(replace(check, divided=True)).endswith(
+        "parts of rows, 95% intervals covered 100.0%. The RMSE was 0.50 times that of a linear model."
+    )
 
 
 EVEN = (np.random.default_rng(9).permutation(600) + 0.5) / 600

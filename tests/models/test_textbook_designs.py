@@ -9,6 +9,7 @@ from scipy import integrate, special, stats
 
 import bnnzoo as bz
 from bnnzoo.cli.main import main
+from bnnzoo.models.likelihoods.weibull import Restricted, WeibullLaw
 from tests import exact
 
 L = bz.likelihoods
@@ -120,8 +121,20 @@ def test_survival_and_the_restricted_mean_are_those_of_the_draws(times):
         np.testing.assert_allclose(row, [law.sf(time).mean(), *np.quantile(law.sf(time), [0.05, 0.95])])
     area = integrate.quad(lambda time: law.sf(time).mean(), 0, 120)[0]
     assert times.restricted_mean([1.0], 120)["mean"].item() == pytest.approx(area)
+    assert times.effect(0, [1.0], horizon=120)["mean"].item() == pytest.approx(area)
+    assert f"{(~CENSORED).sum()} seen, {CENSORED.sum()} censored" in repr(times)
     assert times.predict([1.0])["mean"].item() == pytest.approx(law.mean().mean())
     assert times.log_density([1.0], [80], censored=True).item() == pytest.approx(np.log(law.sf(80).mean()))
+
+
+@pytest.mark.parametrize(("scale", "shape"), [(50, 1.0), (3, 2.5), (1e14, 0.4), (20, 0.3)])
+def test_the_moments_of_a_time_that_is_cut_at_a_horizon_are_those_of_quadrature(scale, shape):
+    law, y = Restricted(WeibullLaw(np.log(scale), np.array(shape), 1), 60.0), np.array([1.0, 25, 60])
+    exact = stats.weibull_min(shape, scale=scale)
+    mean, square = (integrate.quad(lambda t, r=r: r * t ** (r - 1) * exact.sf(t), 0, 60)[0] for r in (1, 2))
+    beyond = [a + integrate.quad(lambda t, a=a: np.exp(exact.logsf(t) - exact.logsf(a)), a, 60)[0] for a in y]
+    assert [law.mean(), law.var()] == pytest.approx([mean, square - mean**2], rel=1e-4)
+    np.testing.assert_allclose(law.mean_beyond(y), beyond, rtol=1e-5)
 
 
 def test_scores_under_censoring_estimate_those_of_the_whole_times(times):

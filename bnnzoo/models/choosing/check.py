@@ -42,6 +42,7 @@ class HeldBack:
     baselines: Mapping[str, np.ndarray]
     classes: bool
     groups: int | None = None  # where there are any, they and not the rows are independent
+    divided: bool = False  # each holds only some of a row's trials or events, so its error is smaller
 
     @property
     def coverage(self) -> float:
@@ -49,12 +50,14 @@ class HeldBack:
         return float(np.mean(np.abs(self.pit - 0.5) < 0.475))
 
     def __str__(self) -> str:
-        others = " and ".join(f"{self._error(each):.3g} for {name}" for name, each in self.baselines.items())
-        measure = "log loss" if self.classes else "RMSE"
-        covered = f"On {len(self.pit):,} held-back rows, 95% intervals covered {self.coverage:.1%}."
-        return covered + f" The {measure} was {self._error(self.losses):.3g}, against {others}." * bool(
-            others
-        )
+        own, others = self._error(self.losses), {k: self._error(v) for k, v in self.baselines.items()}
+        if self.divided:
+            errors = " and ".join(f"{own / v:.2f} times that of {k}" for k, v in others.items() if v)
+        else:
+            errors = f"{own:.3g}, against " + " and ".join(f"{v:.3g} for {k}" for k, v in others.items())
+        units, measure = "parts of rows" if self.divided else "rows", "log loss" if self.classes else "RMSE"
+        covered = f"On {len(self.pit):,} held-back {units}, 95% intervals covered {self.coverage:.1%}."
+        return covered + f" The {measure} was {errors}." * bool(others and errors)
 
     def doubts(self) -> list[str]:
         """A sentence for each fault that is beyond chance."""

@@ -44,7 +44,10 @@ class Times(Unscaled):
         if terms.exposure is not None:
             raise InputError("Times take no exposure: y is itself the time at risk.")
         if (censored := terms.own.get("censored")) is not None:
-            advice = "It must be True or 1 where the event came later than y, and otherwise False or 0."
+            advice = (
+                "It must be True or 1 where the event came later than y, and otherwise False or 0. If 1 "
+                "means censored and 2 an event, pass censored=status == 1 (--censored status=1)."
+            )
             refuse_rows("censored", (censored != 0) & (censored != 1), None, "other value", advice)
 
     @classmethod
@@ -97,10 +100,10 @@ class WeibullLaw:
         return _log_likelihood(np.log, _exp, y, self.log_scale, self.shape, self.censored)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        return -np.expm1(-self._hazard(y))
+        return -np.expm1(-self.hazard(y))
 
     def sf(self, y: np.ndarray | float) -> np.ndarray:
-        return np.exp(-self._hazard(y))
+        return np.exp(-self.hazard(y))
 
     def ppf(self, u: np.ndarray) -> np.ndarray:
         return _exp(self.log_scale + np.log(-np.log1p(-u)) / self.shape)
@@ -108,25 +111,51 @@ class WeibullLaw:
     def rvs(self, size: tuple[int, ...], random_state: np.random.Generator) -> np.ndarray:
         return self.ppf(random_state.random(size))
 
-    def restricted_mean(self, horizon: float) -> np.ndarray:
+    def restricted_mean(self, horizon: np.ndarray | float) -> np.ndarray:
         """E[min(T, horizon)], which is the area under the survival curve up to there."""
-        hazard = self._hazard(horizon)
+        hazard = self.hazard(horizon)
         before = self.mean() * special.gammainc(1 + 1 / self.shape, hazard)
         return before + horizon * np.exp(-hazard)
 
     def mean_beyond(self, y: np.ndarray) -> np.ndarray:
         """E[T given T > y]."""
-        hazard = self._hazard(y)
+        hazard = self.hazard(y)
         near = np.minimum(hazard, _FAR_HAZARD)
         exact = self.mean() * special.gammaincc(1 + 1 / self.shape, near) * np.exp(near)
         return np.where(
             hazard < _FAR_HAZARD, exact, y * (1 + 1 / (self.shape * np.maximum(hazard, _FAR_HAZARD)))
         )
 
-    def _hazard(self, y: np.ndarray | float) -> np.ndarray:
+    def hazard(self, y: np.ndarray | float) -> np.ndarray:
         """The cumulative hazard."""
         with np.errstate(divide="ignore"):
             return _exp(self.shape * (np.log(y) - self.log_scale))
+
+
+@dataclass(frozen=True, eq=False)
+class Restricted:
+    """The moments of min(T, horizon), for a time T with the law `whole`."""
+
+    whole: WeibullLaw
+    horizon: float
+
+    @property
+    def censored(self) -> np.ndarray:
+        return self.whole.censored
+
+    def mean(self) -> np.ndarray:
+        return self.whole.restricted_mean(self.horizon)
+
+    def var(self) -> np.ndarray:
+        square = replace(self.whole, log_scale=2 * self.whole.log_scale, shape=self.whole.shape / 2)  # of T
+        return (square.restricted_mean(self.horizon**2) - self.mean() ** 2).clip(0)
+
+    def mean_beyond(self, y: np.ndarray) -> np.ndarray:
+        """Given T > y, for y up to the horizon. Each form loses its digits where the other is used."""
+        law, end = self.whole, np.asarray(self.horizon)
+        early = y + (self.mean() - law.restricted_mean(y)) / np.maximum(law.sf(y), 0.5)
+        late = law.mean_beyond(y) - np.exp(law.hazard(y) - law.hazard(end)) * (law.mean_beyond(end) - end)
+        return np.where(law.sf(y) > 0.5, early, late)
 
 
 @dataclass(frozen=True, repr=False)

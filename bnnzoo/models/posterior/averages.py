@@ -10,6 +10,8 @@ from bnnzoo.evaluation.correction import Basis, Correction, Estimate, Residuals,
 from bnnzoo.models.fitting.architecture import Weights
 from bnnzoo.models.fitting.dense import DenseNetwork, Linear
 from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.likelihoods.protocol import Law
+from bnnzoo.models.likelihoods.weibull import Restricted
 from bnnzoo.models.posterior.draws import Draws
 from bnnzoo.runtime.threads import one_blas_thread
 
@@ -35,12 +37,15 @@ class Averages:
         The encoded rows to average over.
     corrected
         Whether the fit's residuals correct each average. See `evaluation.correction`.
+    horizon
+        For times, which count only up to it.
     """
 
     draws: Draws
     X: np.ndarray
     terms: Terms
     corrected: bool
+    horizon: float | None
 
     @one_blas_thread()
     def each(self, places: np.ndarray, settings: np.ndarray) -> np.ndarray:
@@ -49,7 +54,7 @@ class Averages:
         if not self.corrected:
             return plain
         correction, gradients = self._regression(places, settings, shares)
-        return simulated(correction.estimate(plain, gradients), None, self.draws.rows.response.support)
+        return simulated(correction.estimate(plain, gradients), None, self._support)
 
     @one_blas_thread()
     def against_first(self, places: np.ndarray, settings: np.ndarray) -> list[np.ndarray]:
@@ -60,8 +65,26 @@ class Averages:
         correction, gradients = self._regression(places, settings, shares)
         levels = np.array(correction.estimate(plain, gradients))
         changes = np.array(correction.estimate(plain - plain[:, :1], gradients - gradients[0]))
-        support = self.draws.rows.response.support
-        return [simulated(Estimate(*levels[:, at]), Estimate(*changes[:, at]), support) for at in pairs]
+        return [simulated(Estimate(*levels[:, at]), Estimate(*changes[:, at]), self._support) for at in pairs]
+
+    @property
+    def _support(self) -> tuple[float, float]:
+        return (0.0, self.horizon) if self.horizon else self.draws.rows.response.support
+
+    def _restricted(self, law: Law) -> Law:
+        return Restricted(law, self.horizon) if self.horizon else law
+
+    def _means(self, draws: Draws, link: np.ndarray, at: slice) -> np.ndarray:
+        """Shape (draws, rows, classes)."""
+        mean = draws.rows.response.mean
+        return np.atleast_3d(draws.averaged(link, at, lambda law: mean(self._restricted(law))))
+
+    def _slopes(
+        self, draws: Draws, link: np.ndarray, at: slice, means: np.ndarray, sizes: np.ndarray
+    ) -> np.ndarray:
+        if self.horizon:
+            return (self._means(draws, link + _NUDGE, at) - means).mean((0, 2)).clip(0) / _NUDGE + _TINY
+        return slopes(means, sizes, self._support)
 
     @cached_property
     def _used(self) -> Draws:
@@ -76,15 +99,13 @@ class Averages:
         """The draws' own averages, and how much each row's link moves each of them."""
         inputs, terms = np.array(self.X, float), self.terms
         weights = np.ones(len(inputs)) if terms.weights is None else terms.weights
-        response = self.draws.rows.response
-        sizes = response.sizes(terms, len(inputs))
+        sizes = self.draws.rows.response.sizes(terms, len(inputs))
         shares, averages, pulls = weights / (weights @ sizes), [], []
 
         def total(link: np.ndarray, at: slice) -> tuple[np.ndarray, np.ndarray]:
-            means = np.atleast_3d(draws.mean(link, at))
-            return np.tensordot(means, shares[at], (1, 0)), slopes(
-                means, sizes[at], response.support
-            ) * shares[at]
+            means = self._means(draws, link, at)
+            rises = self._slopes(draws, link, at, means, sizes[at])
+            return np.tensordot(means, shares[at], (1, 0)), rises * shares[at]
 
         for setting in settings:
             inputs[:, places] = setting
@@ -110,21 +131,21 @@ class Averages:
         rows = self.draws.rows
         draws, response, weights = self._at(rows.terms), rows.response, rows.weights
         sizes = response.sizes(rows.terms, len(rows))
+        y = np.minimum(rows.y, self.horizon) if self.horizon else rows.y
 
-        def unexplained(link: np.ndarray, at: slice) -> np.ndarray:
-            return np.atleast_3d(response.completed(draws.law(link, at), rows.y[at]) - draws.mean(link, at))
+        def completed(link: np.ndarray, at: slice) -> np.ndarray:
+            values = response.completed(self._restricted(draws.law(link, at)), y[at])
+            return values if response.per_class else values[..., None]
 
-        def piece(link: np.ndarray, at: slice) -> tuple[np.ndarray, np.ndarray]:
-            found = unexplained(link, at)
+        def piece(link: np.ndarray, at: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            filled, means = completed(link, at), self._means(draws, link, at)
+            falls = rises = self._slopes(draws, link, at, means, sizes[at])
             if response.censored:  # a censored time is filled in from the fit, and so moves with its link
-                falls = (found - unexplained(link + _NUDGE, at)).mean((0, 2)) / _NUDGE
-                return found.swapaxes(0, 1), falls.clip(0)
-            return found.swapaxes(0, 1), slopes(
-                np.atleast_3d(draws.mean(link, at)), sizes[at], response.support
-            )
+                falls = (rises - (completed(link + _NUDGE, at) - filled).mean((0, 2)) / _NUDGE).clip(0)
+            return (filled - means).swapaxes(0, 1), falls, falls / rises
 
-        values, falls = map(np.concatenate, zip(*draws.map(rows.X, piece), strict=True))
-        if np.isinf(response.support[1]) and weights[positive := rows.y != 0].sum() >= _FEWEST_TO_TELL:
+        values, falls, seen = map(np.concatenate, zip(*draws.map(rows.X, piece), strict=True))
+        if np.isinf(self._support[1]) and weights[positive := rows.y != 0].sum() >= _FEWEST_TO_TELL:
             errors = np.abs(values.mean((1, 2))) / np.sqrt(sizes)
             level = min(0.99, 1 - 1.5 / weights[positive].sum())  # which leaves out the largest
             usual = np.quantile(errors[positive], level, method="inverted_cdf", weights=weights[positive])
@@ -135,8 +156,8 @@ class Averages:
             return found
 
         def variance(link: np.ndarray, at: slice) -> np.ndarray:
-            seen = falls[at] / draws.mean(link, at).mean(0)  # 1, or less for a time that is censored
-            return np.median(draws.law(link, at).var(), axis=0) * seen * rows.units.scale**2
+            whole = np.median(self._restricted(draws.law(link, at)).var(), axis=0) * rows.units.scale**2
+            return whole * seen[at]  # less of it shows in a time that is censored
 
         # A few amounts or times often lack the long tail that the fit has learned from all of them.
         return replace(found, variances=np.concatenate(draws.map(rows.X, variance)))

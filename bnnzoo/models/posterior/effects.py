@@ -10,7 +10,7 @@ import xarray as xr
 
 from bnnzoo.data.columns import Column, level_name, numbers_in
 from bnnzoo.data.dataset import NewRows
-from bnnzoo.data.frames import find_name, listed, unique
+from bnnzoo.data.frames import UncutFrame, find_name, listed, unique
 from bnnzoo.data.scaling import RobustScaling
 from bnnzoo.data.terms import TermValues
 from bnnzoo.models.fitting.dense import Linear
@@ -24,6 +24,7 @@ from bnnzoo.runtime.types import ColumnLike
 
 _POINTS = 20  # on a curve: each costs a pass over the rows, and these already look smooth
 _TAIL = 0.025  # of an input's values, left out at each end of the default range
+_FOLLOWED = 0.05  # of the rows, which are still followed at the default horizon
 
 
 def named(given: str | int, names: Sequence[str]) -> str:
@@ -35,9 +36,11 @@ def named(given: str | int, names: Sequence[str]) -> str:
     raise unknown("input", given, names)
 
 
-def quantity(rows: Rows) -> str:
-    """What the function is, in the user's words."""
+def quantity(rows: Rows, horizon: float | None = None) -> str:
+    """What is averaged, in the user's words."""
     name = rows.target or "y"
+    if horizon:
+        return f"restricted mean of {name} up to {horizon:g}"
     if rows.labels:
         return (
             "probability" if rows.response.per_class else f"probability of {name} = {rows.labels.values[-1]}"
@@ -111,13 +114,25 @@ class Input:
         return self.column.expand(numbers)
 
 
-def averages(draws: Draws, X: NewRows | None, terms: TermValues, corrected: bool) -> Averages:
+def averages(
+    draws: Draws, X: NewRows | None, terms: TermValues, corrected: bool, horizon: float | None = None
+) -> Averages:
     """Averages over the rows X, or by default over the training rows, with the terms that they have."""
     rows = draws.rows
     over = rows if X is None else X
-    return Averages(
-        draws, rows.encoded(over), rows.new_terms(over, {"weights": None, **terms}, "warn"), corrected
-    )
+    encoded, given = rows.encoded(over), rows.new_terms(over, {"weights": None, **terms}, "warn")
+    return Averages(draws, encoded, given, corrected, _horizon(rows, horizon))
+
+
+def _horizon(rows: Rows, given: float | None) -> float | None:
+    """A whole mean time would rest on the law's tail after the follow-up ends, which no row shows."""
+    if not rows.response.censored:
+        if given is not None:
+            raise InputError(f"A horizon is for times, and {rows.likelihood!r} is no model of times.")
+        return None
+    if given is not None:
+        return checks.positive("horizon", given)
+    return float(np.quantile(rows.y, 1 - _FOLLOWED, method="inverted_cdf", weights=rows.weights))
 
 
 def effect(over: Averages, given: str | int, values: ColumnLike | None, prob: float) -> pd.DataFrame:
@@ -127,7 +142,9 @@ def effect(over: Averages, given: str | int, values: ColumnLike | None, prob: fl
     settings = chosen.usual_values() if values is None else np.ravel(np.array(values, object)).tolist()
     if not settings:
         raise InputError("values is empty. Give at least one, or leave it out.")
-    table = _reported(over, chosen, over.each(chosen.places, chosen.encoded(settings)), prob, quantity(rows))
+    table = _reported(
+        over, chosen, over.each(chosen.places, chosen.encoded(settings)), prob, quantity(rows, over.horizon)
+    )
     name = unique([*table.columns, chosen.column.name])[-1]
     table.insert(0, name, [value for value in settings for _ in range(len(table) // len(settings))])
     return table
@@ -145,7 +162,7 @@ def contrasts(
         if ratio and not np.all(means > 0):
             raise InputError("A ratio needs a mean that is surely above zero, as a rate or a probability is.")
         first, second, kind = means[:, :1], means[:, 1:], "ratio of" if ratio else "difference in"
-        heading = f"{kind} {quantity(rows)}, {chosen.column.name} from {a} to {b}"
+        heading = f"{kind} {quantity(rows, over.horizon)}, {chosen.column.name} from {a} to {b}"
         tables.append(
             _reported(over, chosen, second / first if ratio else second - first, prob, heading, ratio)
         )
@@ -158,7 +175,9 @@ def _reported(
     rows = over.draws.rows
     table = summarised(values if rows.response.per_class else values[..., 0], rows, prob, median)
     table.attrs |= {"input": chosen.column.name, "corrected": over.corrected}
-    return table.rename_axis(columns=f"{heading} ({'corrected' if over.corrected else 'plain posterior'})")
+    table.attrs |= {"horizon": over.horizon} if over.horizon else {}
+    table.columns.name = f"{heading} ({'corrected' if over.corrected else 'plain posterior'})"
+    return table
 
 
 def summarised(values: np.ndarray, rows: Rows, prob: float, median: bool = False) -> pd.DataFrame:
@@ -169,7 +188,7 @@ def summarised(values: np.ndarray, rows: Rows, prob: float, median: bool = False
     flat = values.reshape(len(values), -1)
     lower, middle, upper = np.quantile(flat, [(1 - prob) / 2, 0.5, (1 + prob) / 2], axis=0)
     mean = middle if median else flat.mean(0)
-    table = pd.DataFrame(
+    table = UncutFrame(
         {"mean": np.where((lower <= mean) & (mean <= upper), mean, middle), "lower": lower, "upper": upper}
     )
     if values.ndim == 3:

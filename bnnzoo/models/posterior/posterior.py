@@ -142,6 +142,7 @@ class Posterior(Predictions):
         *,
         X: NewRows | None = None,
         corrected: bool | None = None,
+        horizon: float | None = None,
         **terms: ColumnOrName | None,
     ) -> pd.DataFrame:
         """The mean of y over the rows, with one input set to each of some values. It proves no cause.
@@ -161,6 +162,8 @@ class Posterior(Predictions):
         corrected
             Whether to add what the fit's residuals show that it missed, so that the interval covers although
             a network shrinks effects. By default a `bias_aware` fit does, and others give their plain draws.
+        horizon
+            For times, the mean is restricted to this one. By default it is the 95th percentile of y.
 
         Returns
         -------
@@ -168,7 +171,7 @@ class Posterior(Predictions):
             The input's value, `mean`, `lower` and `upper`. Over two classes have a row each, by `class`.
             Its heading names the quantity, and says whether it is corrected.
         """
-        return effects.effect(self._averages(X, terms, corrected), input, values, prob)
+        return effects.effect(self._averages(X, terms, corrected, horizon), input, values, prob)
 
     def contrast(
         self,
@@ -180,17 +183,21 @@ class Posterior(Predictions):
         X: NewRows | None = None,
         ratio: bool = False,
         corrected: bool | None = None,
+        horizon: float | None = None,
         **terms: ColumnOrName | None,
     ) -> pd.DataFrame:
         """`effect` at b less that at a, or with `ratio` over it: one row of `mean`, `lower` and `upper`.
 
         A ratio's `mean` is the median of its draws.
         """
-        return effects.contrasts(self._averages(X, terms, corrected), input, a, [b], prob, ratio)[0]
+        return effects.contrasts(self._averages(X, terms, corrected, horizon), input, a, [b], prob, ratio)[0]
 
-    def _averages(self, X: NewRows | None, terms: TermValues, corrected: bool | None) -> Averages:
+    def _averages(
+        self, X: NewRows | None, terms: TermValues, corrected: bool | None, horizon: float | None
+    ) -> Averages:
         checks.choice("corrected", corrected, (None, False, True))
-        return effects.averages(self.draws, X, terms, self.bias_aware if corrected is None else corrected)
+        corrects = self.bias_aware if corrected is None else corrected
+        return effects.averages(self.draws, X, terms, corrects, horizon)
 
     def coefficients(self, prob: float = 0.95) -> pd.DataFrame:
         """A linear model's `mean`, `sd`, `lower` and `upper` for each term, in the user's units.
@@ -334,6 +341,8 @@ def facts(fit: Posterior) -> dict[str, str]:
         stages = f"{len(rows.y) - len(design.unseen):,} to train the network, all {used:,} for its last layer"
     if len(draws.parts) > 1:
         stages += f", in each of {len(draws.parts)} members"
+    if rows.terms.weights is not None:
+        stages += f"; by their weights all count as {rows.weights.sum():,.0f}"
     facts = {"model": repr(fit.model)}
     if prior := fit.model.parts().get("prior"):
         linear = isinstance(design.architecture, Linear)
@@ -345,6 +354,10 @@ def facts(fit: Posterior) -> dict[str, str]:
         columns = rows.terms.columns
         facts["design"] = ", ".join(
             f"{name} from {columns[name]!r}" if name in columns else name for name in terms
+        )
+    if (censored := rows.terms.own.get("censored")) is not None:
+        facts["events"] = (
+            f"{rows.weights @ (1 - censored):,.0f} seen, {rows.weights @ censored:,.0f} censored"
         )
     if rows.labels:
         facts["classes"] = ", ".join(map(str, rows.labels.values.tolist()))

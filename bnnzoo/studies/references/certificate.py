@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from bnnzoo.data.frames import UncutFrame
 from bnnzoo.evaluation.diagnostics import ess_between_runs, rhat_and_ess
 
 RHAT = 1.01  # Vehtari et al. (2021)
@@ -96,7 +97,7 @@ def certify(main: Sample, second: Sample, inside: np.ndarray | None = None) -> p
         first, other = main.at(kept), second.at(kept)
         alone = [*precision(first, "main", MAIN_ESS), *precision(other, "second", SECOND_ESS)]
         tables.append(pd.DataFrame([*alone, *_agreement(first, other)]).assign(where=where))
-    return pd.concat(tables, ignore_index=True)
+    return UncutFrame(pd.concat(tables, ignore_index=True))
 
 
 def precision(sample: Sample, run: str, least_ess: float) -> Precision:

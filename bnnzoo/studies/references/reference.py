@@ -17,6 +17,7 @@ import xarray as xr
 
 from bnnzoo import __version__
 from bnnzoo.data.encoder import Encoded
+from bnnzoo.data.frames import UncutFrame
 from bnnzoo.inference.core.result import Report, labelled
 from bnnzoo.models.fitting.design import Design
 from bnnzoo.models.loading import load
@@ -221,7 +222,7 @@ class Reference:
         """
         with files.open_archive(path, "reference", VERSION) as archive:
             manifest, arrays = archive.manifest, archive.arrays("arrays.npz")
-            certificate, runs, split = pd.DataFrame(manifest["certificate"]), manifest["runs"], None
+            certificate, runs, split = UncutFrame(manifest["certificate"]), manifest["runs"], None
             if table := manifest.get("table"):
                 numbers = tables.read(table["name"], table["digest"])
                 split = tables.Split(table["name"], numbers, arrays["train"], arrays["test"])
