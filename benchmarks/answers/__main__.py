@@ -18,7 +18,7 @@ FITS = {"contrasts": contrasts, "default-ball": default_ball, "selection": selec
 def tables(out: Path) -> dict[str, pd.DataFrame]:
     """A summary of each part that the folder has."""
     found = {name: balls.coverage(out / name) for name in ("balls", "large") if (out / name).exists()}
-    if "balls" in found and (out / "peers").exists():
+    if "balls" in found:
         found["peers"] = balls.beside_peers(out / "balls", out / "peers")
     paths = {name: out / f"{name}.csv" for name in FITS}
     return found | {

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 import bnnzoo as bz
+from benchmarks import RESULTS
 from benchmarks.answers import peers
 from benchmarks.answers.truths import FRESH
 from bnnzoo.studies.study import store
@@ -83,11 +84,23 @@ def _plain_covers(folder: Path) -> pd.Series:
 
 
 def beside_peers(own: Path, other: Path) -> pd.DataFrame:
-    """Mean errors on the replicates that all methods saw, and our error and radius over the best error."""
-    fits = pd.concat([bz.load_study(folder).replicates for folder in (own, other)])
+    """Mean errors on the replicates that all methods saw, and our error and radius over the best error.
+
+    Without a folder of the peers' fits, their stored figures are used, which are of the same data.
+    """
+    ours = _first_means(own)
+    if other.exists():
+        theirs = _first_means(other)
+    else:
+        theirs = pd.read_csv(RESULTS / "answers-peers.csv", index_col=["problem", "n"])
+    errors, covers = (theirs.filter(regex=f"^(?!{OURS.name}).*_{name}$") for name in ("error", "covers"))
+    best = errors.min(axis=1)
+    ratios = {f"{name}_ratio": ours[f"{OURS.name}_{name}"] / best for name in ("error", "radius")}
+    return errors.join([covers, ours.filter(regex="_(error|covers)$")], how="inner").assign(**ratios)
+
+
+def _first_means(folder: Path) -> pd.DataFrame:
+    fits = bz.load_study(folder).replicates
     fits = fits[fits["replicate"] < PEER_REPLICATES].assign(covers=lambda fit: fit["error"] <= fit["radius"])
-    cells = fits.groupby(["problem", "n", "method"], sort=False)
-    errors, radii, covers = (cells[name].mean().unstack() for name in ("error", "radius", "covers"))
-    best = errors.drop(columns=OURS.name).min(axis=1)
-    ratios = {"error_ratio": errors[OURS.name] / best, "radius_ratio": radii[OURS.name] / best}
-    return errors.add_suffix("_error").join(covers.add_suffix("_covers")).assign(**ratios)[best.notna()]
+    means = fits.groupby(["problem", "n", "method"])[["error", "radius", "covers"]].mean().unstack()
+    return means.set_axis([f"{method}_{name}" for name, method in means.columns], axis=1)
