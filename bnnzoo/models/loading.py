@@ -170,6 +170,7 @@ def _rows(archive: Archive, stored: Json, own: Settings) -> Rows:
         if "x_rate" in arrays
         else Scaling(*plain),
         response=response,
+        ceiling=stored.get("ceiling"),
     )
 
 

@@ -78,6 +78,7 @@ def _write_rows(archive: zipfile.ZipFile, rows: Rows) -> Json:
         "labels": rows.labels.to_dict() if rows.labels else None,
         "likelihood": to_json(rows.likelihood, "likelihood"),
         "guessed": rows.guessed,
+        "ceiling": rows.ceiling,
         "units": astuple(rows.units),
     }
 

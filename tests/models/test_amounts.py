@@ -1,6 +1,7 @@
 """The law of amounts against quadrature and SciPy, and its one-output form against an exact posterior."""
 
 import numpy as np
+import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -73,6 +74,31 @@ def test_the_likeliest_law_has_the_mean_of_a_long_tail_and_ignores_a_slip(slips)
 def test_a_y_that_is_no_amount_is_refused(y, message):
     with pytest.raises(bz.InputError, match=message):
         bz.LastLayer(None, likelihood=Amounts()).prepare([1.0, 2, 3], y)
+
+
+@pytest.mark.parametrize("likelihood", [bz.likelihoods.Poisson(), Amounts()], ids=repr)
+def test_under_robust_scaling_a_mean_far_above_every_rate_grows_linearly_also_in_pymc(likelihood, tmp_path):
+    x, years, y = np.linspace(-1, 1, 8), np.resize([1.0, 2.0], 8), np.array([0, 2, 1, 4, 3, 9, 5, 8])
+    model = bz.LastLayer(None, likelihood=likelihood, prior=bz.priors.Normal(3.0), standardize="robust")
+    prepared = model.prepare(x, y, exposure=years, seed=1)
+    fit, ceiling = prepared.prior(50, seed=1), 2 * 5.0
+    (design, weights), rows = fit.draws.parts[0], fit.design.rows
+    link = np.atleast_3d(design.architecture.links(weights, design.features(rows.X)))[..., 0]
+    plain, found = rows.units.scale * np.exp(link), fit.function(x).values[0]
+    assert plain.max() > 100 * ceiling > 10 * found.max() / 2
+    np.testing.assert_allclose(
+        found, np.where(plain > ceiling, ceiling * (1 + np.log(plain / ceiling)), plain)
+    )
+    fit.save(tmp_path / "fit.bnn")
+    np.testing.assert_array_equal(bz.load(tmp_path / "fit.bnn").function(x).values[0], found)
+    pymc, at = prepared.pymc_model, int(plain.max(1).argmax())
+    draw = fit.idata["posterior"].isel(chain=0, draw=at)
+    observed = pm.logp(pymc["y"], pymc["y_data"])
+    given = {rv: draw[rv.name].values for rv in pymc.free_RVs}
+    logs = observed.eval(given, mode="FAST_COMPILE", on_unused_input="ignore")
+    (law,) = (draws := fit.draws.at(rows.terms)).map(rows.X, draws.law)
+    own = law.logpmf(y) if rows.response.discrete else law.logpdf(rows.response.encode(y))
+    np.testing.assert_allclose(logs, own[at], rtol=1e-6)
 
 
 def test_a_linear_fit_with_an_exposure_is_the_gamma_regression_and_survives_saving(tmp_path):

@@ -182,7 +182,18 @@ class Design:
     def link(self, draws: Weights, encoded: np.ndarray) -> np.ndarray:
         """The outputs for each draw, shape (draws, rows), with a last axis if there are several."""
         link, level = self.architecture.links(draws, self.features(encoded)), self.rows.response.level
+        if self.rows.ceiling is not None:
+            link = bent(link, self.rows.ceiling, self.rows.outputs, np)
         return link + (level if link.ndim == 2 else level * np.eye(1, link.shape[2])) if level else link
+
+
+def bent(link: Symbol, ceiling: Symbol, outputs: int, xp: ModuleType) -> Symbol:
+    """A link whose first output, once exponentiated, grows only linearly above the ceiling.
+
+    Where rows are sparse, a few draws of a network stray far up, and as exponents they would decide the mean.
+    """
+    excess = xp.maximum(link - ceiling, 0)
+    return link - (excess - xp.log1p(excess)) * (np.eye(1, outputs, dtype="int8")[0] if outputs > 1 else 1)
 
 
 _NUDGE = 1e-7  # of the way to a draw; a difference serves any link, and in 64 bits is good to 7 digits

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bnnzoo.models.fitting.design import Design
+from bnnzoo.models.fitting.design import Design, bent
 from bnnzoo.models.fitting.intercepts import intercept_data, with_intercepts
 from bnnzoo.models.likelihoods.protocol import Likelihood, Symbol, Units
 from bnnzoo.models.networks.training import TrainingSet
@@ -48,6 +48,7 @@ def model_data(design: Design, task: TrainingSet) -> dict[str, np.ndarray]:
     terms = {"offset": task.terms.offset, "counted": task.terms.weights}
     terms |= {_OWN + name: values for name, values in task.terms.own.items()}
     terms |= intercept_data(design.rows, task) if design.rows.has_intercepts else {}
+    terms["ceiling"] = None if design.rows.ceiling is None else np.array(design.rows.ceiling)
     return {
         "X": task.X,
         "y_data": task.y
@@ -113,6 +114,8 @@ def build_model(design: Design, prior: Prior, data: Mapping[str, np.ndarray]) ->
             weights = {b.name: pt.specify_shape(weights[b.name], b.shape) for b in design.blocks()}
         link = design.architecture.link(weights, inputs, pt)
         _check_link(design, link.ndim)
+        if "ceiling" in held:
+            link = bent(link, held["ceiling"], design.rows.outputs, pt)
         if "group_index" in held:
             link = with_intercepts(link, held, design.rows)
         if "link_shift" in held:

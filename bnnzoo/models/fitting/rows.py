@@ -11,6 +11,7 @@ from bnnzoo.data.dataset import Dataset, Lacking, NewRows
 from bnnzoo.data.scaling import RobustScaling, Scaling, Standardize
 from bnnzoo.data.target import Labels
 from bnnzoo.data.terms import Terms, TermValues
+from bnnzoo.models.likelihoods.amounts import Amounts
 from bnnzoo.models.likelihoods.bernoulli import Bernoulli
 from bnnzoo.models.likelihoods.binomial import Binomial
 from bnnzoo.models.likelihoods.categorical import Categorical
@@ -49,6 +50,15 @@ def own_columns(likelihood: Likelihood | None) -> Mapping[str, float]:
     return member(likelihood, "columns")
 
 
+def _ceiling(table: Dataset, response: Response) -> float | None:
+    """At twice the largest y for a unit of exposure, so that the rows themselves hardly ever reach it."""
+    y = response.encode(table.y)
+    if not (seen := (y > 0) & (table.weights > 0)).any():
+        return None
+    shift = 0.0 if table.terms.shift is None else table.terms.shift[seen]
+    return float(np.max(np.log(2.0 * y[seen]) - shift)) - response.level
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rows(Dataset):
     """All training rows of a fit. X is encoded, and y is in the user's units or labels.
@@ -57,12 +67,15 @@ class Rows(Dataset):
     ----------
     guessed
         The likelihood was chosen from y.
+    ceiling
+        The architecture's output above which a mean with a log link grows linearly. See `design.bent`.
     """
 
     likelihood: Likelihood
     guessed: bool
     x_scaling: Scaling
     response: Response
+    ceiling: float | None = None
 
     @classmethod
     def of(
@@ -95,6 +108,7 @@ class Rows(Dataset):
             if robust
             else Scaling.of_inputs(X, bool(standardize) and scale_X),
             response=response,
+            ceiling=_ceiling(table, response) if robust and isinstance(chosen, Poisson | Amounts) else None,
         )
 
     @property

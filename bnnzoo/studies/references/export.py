@@ -121,7 +121,7 @@ def _described(prepared: Prepared, density: Density) -> Json:
         raise InputError(
             f"{likelihood!r} cannot be exported. Use Gaussian, Bernoulli, Categorical or Poisson."
         )
-    if given := list(rows.terms.given()):
+    if given := [*rows.terms.given(), *["robust scaling of counts"] * (rows.ceiling is not None)]:
         raise InputError(f"A model with {' and '.join(given)} cannot be exported.")
     if (
         prior is None
