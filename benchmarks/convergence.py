@@ -59,6 +59,7 @@ LOW_NOISE = [
     ("yacht", _tanh(3), _LONG),
     ("yacht", _tanh(20), bz.NUTS(max_depth=10, tune=300, budget=10_000_000)),
     ("yacht", _tanh(20), bz.SMC(budget=5_000_000)),
+    ("yacht", _tanh(50), bz.NUTS()),
 ]
 
 

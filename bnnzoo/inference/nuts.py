@@ -26,6 +26,7 @@ _NETWORK_DEPTH = 7  # a network's trajectories seldom turn back, so deeper ones 
 _LENGTH_FACTOR = 1 / 3
 _DEFAULT_SECONDS = 480  # of one core: about five minutes on two, which a user can be asked to wait
 _WIDE_FACTOR = 4  # The compiled gradient takes half the time, and a real table may need ten minutes.
+_TUNE_AFTER_PILOTS = 100  # They are its burn-in. 200 cost about a fifth more in all, for the same ESS.
 _FEWEST_GRADIENTS = 2_000  # so that the default budget of a huge model still pays for some draws
 _LONGEST_SHARE = 0.08  # of a chain's budget, for one trajectory, so that it pays for at least a dozen
 
@@ -45,7 +46,8 @@ class NUTS(EngineBackend):
         converge, from 250.
     tune
         Tuning steps for each chain. The default is 200 from a smooth mode or for a full network, 500 under
-        a rough prior, and 1,000 where no mode was found.
+        a rough prior, and 1,000 where no mode was found. With default draws and budget, it is 100 after
+        pilot runs.
     chains
         The number of chains, which run side by side on the machine's cores.
     thin
@@ -100,7 +102,7 @@ class NUTS(EngineBackend):
         return target.network and target.watch is not None and self.draws is None and not self.spend_all
 
     def _budgeted(self, density: Density) -> Self:
-        target, first = density.target, self._candidates(density)[0]
+        target, (first, *rivals) = density.target, self._candidates(density)
         depth, price = (
             self.max_depth or (_NETWORK_DEPTH if target.network else _USUAL_DEPTH),
             first.price(density),
@@ -110,6 +112,7 @@ class NUTS(EngineBackend):
             gradients = max(_DEFAULT_SECONDS / target.gradient_seconds, _FEWEST_GRADIENTS)
             gradients *= _WIDE_FACTOR if first.name == "pooled" else 1
             options._set("budget", int(float(f"{gradients * price:.2g}")))
+            options = options._filled({"tune": _TUNE_AFTER_PILOTS} if rivals else {})
         if options.budget is None:
             return options
         steps = options.budget / (self.chains * price)

@@ -119,6 +119,11 @@ def test_the_default_budget_pays_for_what_the_concrete_table_needs():
     assert other.budget < 7.5e6 < pooled.budget  # benchmarks/results/wide-fits.csv
 
 
+def test_tuning_is_shorter_only_after_pilots():
+    found = [bz.NUTS()._budgeted(Density(wide(units=units).target(), 1)).tune for units in (31, 32)]
+    assert found == [100, None]
+
+
 @pytest.fixture
 def small(monkeypatch):
     """A network of two units on 12 rows, which takes the path of a wide one."""
