@@ -87,6 +87,20 @@ def selection() -> str:
     )
 
 
+def times() -> str:
+    rows = read("answers-times")
+    return table(
+        {
+            "Times": rows["truth"],
+            "Censored": percent(rows["censored"]),
+            "Fits": rows["fits"],
+            "A confounded treatment's covers": rows["treatment_covers"],
+            "Its bias over half-width": fixed(rows["treatment_bias"]),
+            "An idle input's covers": rows["idle_covers"],
+        }
+    )
+
+
 def balls() -> str:
     rows = pd.concat([read("answers-balls"), read("answers-large")])
     rows = rows.merge(read("answers-peers"), how="left", on=["problem", "n"])
