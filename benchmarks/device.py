@@ -1,21 +1,22 @@
-"""The same fits on a GPU and on the CPU: `python -m benchmarks.device`, with JAX's CUDA build installed.
+"""The same fits on a GPU and on the CPU, with JAX's CUDA build installed.
 
-For each fit it prints the warm seconds on both, and how far the function's mean and SD differ, in posterior
-SDs. Last layers have fixed features here, so that they differ only by Monte Carlo error.
+For each fit it prints the seconds on both without compiling, and how far the function's mean and SD differ,
+in posterior SDs. A last layer with fixed features differs only by Monte Carlo error.
 """
 
+import argparse
 import os
-import pickle
-import subprocess
-import sys
-import tempfile
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import bnnzoo as bz
+from benchmarks.table import resumed
+from bnnzoo.report.tables import text
 
 
 def _fits() -> dict[str, tuple]:
@@ -26,53 +27,71 @@ def _fits() -> dict[str, tuple]:
     linear, sparse = bz.LastLayer(None), bz.LastLayer(None, prior=bz.priors.SpikeAndSlab())
     short = bz.MCLMC(chains=2, tune=500, draws=50, thin=10, ensemble=True)
     return {
-        "linear, NUTS, 100,000 rows": (linear, X, labels, bz.NUTS(draws=500)),
-        "linear, Metropolis, 100,000 rows": (linear, X, labels, bz.Metropolis()),
-        "linear, ADVI, 100,000 rows": (linear, X, labels, bz.ADVI()),
-        "spike-and-slab, Metropolis, 5,000 rows": (sparse, X[:5000], labels[:5000], bz.Metropolis()),
-        "trained last layer, 15,000 rows": (bz.LastLayer(), X[:15_000, :4], y[:15_000], bz.Metropolis()),
-        "full network, MCLMC, 20,000 rows": (bz.FullNetwork(), X[:20_000, :4], y[:20_000], short),
-        "full network, ADVI, 20,000 rows": (bz.FullNetwork(), X[:20_000, :4], y[:20_000], bz.ADVI()),
+        "linear-nuts": (linear, X, labels, bz.NUTS(draws=500)),
+        "linear-metropolis": (linear, X, labels, bz.Metropolis()),
+        "linear-advi": (linear, X, labels, bz.ADVI()),
+        "spike-and-slab-metropolis": (sparse, X[:5000], labels[:5000], bz.Metropolis()),
+        "last-layer-metropolis": (bz.LastLayer(), X[:15_000, :4], y[:15_000], bz.Metropolis()),
+        "network-mclmc": (bz.FullNetwork(), X[:20_000, :4], y[:20_000], short),
+        "network-advi": (bz.FullNetwork(), X[:20_000, :4], y[:20_000], bz.ADVI()),
+        "wide-layer-nuts": (bz.FullNetwork(bz.MLP((50,), "tanh")), X[:300, :4], y[:300], bz.NUTS()),
+        "recommended": (bz.Recommended(), X[:2000, :4], y[:2000], None),
     }
 
 
-def _measure(path: Path) -> None:
+def _measure(fit: str) -> dict[str, Any]:
     import jax
 
     warnings.simplefilter("ignore", bz.ConvergenceWarning)
-    results = {}
-    for name, (model, X, y, backend) in _fits().items():
-        posterior = model.fit(X, y, inference=backend, seed=1, progress=False)
-        draws = posterior.function(X[:200]).values.reshape(-1, 200)
-        seconds = sum(posterior.timings.values()) - posterior.timings["compile"]
-        density = posterior.log_density(X[:2000], y[:2000]).mean()
-        results[name] = (draws.mean(0), draws.std(0), seconds, density, posterior.diagnostics.verdict)
-        print(jax.devices()[0].device_kind, name, f"{seconds:.1f} s", file=sys.stderr, flush=True)
-    path.write_bytes(pickle.dumps(results))
+    model, X, y, backend = _fits()[fit]
+    posterior = model.fit(X, y, inference=backend, seed=1, progress=False)
+    draws = posterior.function(X[:200]).values.reshape(-1, 200)
+    return {
+        "mean": draws.mean(0),
+        "sd": draws.std(0),
+        "rows": len(y),
+        "seconds": sum(posterior.timings.values()) - posterior.timings["compile"],
+        "density": posterior.log_density(X[:2000], y[:2000]).mean(),
+        "verdict": posterior.diagnostics.verdict,
+        "device": f"{jax.devices()[0].device_kind}, JAX {jax.__version__}",
+    }
+
+
+def _on(platform: str, fit: str) -> dict[str, Any]:
+    """A new process, since JAX chooses its platform once."""
+    os.environ["JAX_PLATFORMS"] = platform
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_measure, fit).result()
+
+
+def compared(fit: str) -> dict[str, object]:
+    """One fit on each device."""
+    gpu, cpu = _on("cuda", fit), _on("cpu", fit)
+    return {
+        "rows": cpu["rows"],
+        "cpu_seconds": cpu["seconds"],
+        "gpu_seconds": gpu["seconds"],
+        "mean_shift": np.sqrt(np.mean(((gpu["mean"] - cpu["mean"]) / cpu["sd"]) ** 2)),
+        "sd_ratio": np.median(gpu["sd"] / cpu["sd"]),
+        "log_density_gap": gpu["density"] - cpu["density"],
+        "cpu_verdict": cpu["verdict"],
+        "gpu_verdict": gpu["verdict"],
+        "cores": os.cpu_count(),
+        "device": gpu["device"],
+    }
 
 
 def main() -> None:
-    """Run every fit in one process for each device, and compare."""
-    runs = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for platform in ("cuda", "cpu"):
-            path = Path(folder, platform)
-            command = [sys.executable, "-m", "benchmarks.device", str(path)]
-            subprocess.run(command, env=os.environ | {"JAX_PLATFORMS": platform}, check=True)
-            runs[platform] = pickle.loads(path.read_bytes())
-    rows = {}
-    for name, (mean, sd, seconds, density, verdict) in runs["cpu"].items():
-        gpu = runs["cuda"][name]
-        rows[name] = {
-            "CPU s": seconds,
-            "GPU s": gpu[2],
-            "mean shift": np.sqrt(np.mean(((gpu[0] - mean) / sd) ** 2)),
-            "SD ratio": np.median(gpu[1] / sd),
-            "log density gap": gpu[3] - density,
-            "verdicts": f"{verdict}, {gpu[4]}",
-        }
-    print(pd.DataFrame.from_dict(rows, orient="index").round(3).to_string())
+    """Run the fits that are named, and print the comparison."""
+    parser, names = (
+        argparse.ArgumentParser(prog="python -m benchmarks.device", description=__doc__),
+        [*_fits()],
+    )
+    parser.add_argument("fits", nargs="*", choices=names, metavar="FIT", help=", ".join(names))
+    parser.add_argument("--out", type=Path, help="a CSV file to write, and to resume from")
+    args = parser.parse_args()
+    print(text(resumed([{"fit": name} for name in args.fits or names], compared, args.out)))
 
 
 if __name__ == "__main__":
-    _measure(Path(sys.argv[1])) if sys.argv[1:] else main()
+    main()
