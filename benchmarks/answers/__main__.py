@@ -43,7 +43,7 @@ def main() -> None:
     for name, table in tables(args.out).items():
         print(f"\n{name.capitalize()}\n{text(table)}")
         if name == "peers":
-            covered = table.drop(index="undetectable", errors="ignore")  # a ball that misses is not sharp
+            covered = table.query("problem != 'undetectable'")  # a ball that misses is not sharp
             error, radius = np.exp(np.log(covered[["error_ratio", "radius_ratio"]]).mean())
             print(f"As geometric means over the best peer's error: error {error:.2f}, radius {radius:.2f}")
         if args.save:
